@@ -1,0 +1,58 @@
+"""What trapline itself prints: status lines, and the debug output that can be switched on."""
+
+import logging
+import os
+import sys
+from contextlib import suppress
+
+COMPONENTS = ("threads", "remote", "event-loop")
+FORMATS = ("none", "timestamp", "all")
+
+_root = logging.getLogger("trapline")
+threads_log = _root.getChild("threads")
+remote_log = _root.getChild("remote")
+event_loop_log = _root.getChild("event-loop")
+_formatter = logging.Formatter("[%(name)s] %(message)s")
+
+
+def say(line: str) -> None:
+    """Print a line on stderr in one write, because the program shares the stream."""
+    with suppress(OSError):  # a launcher may have closed its end
+        os.write(2, os.fsencode(line) + b"\n")
+
+
+def warn(message: str) -> None:
+    say(f"trapline: {message}")
+
+
+def set_debug(component: str, enabled: bool) -> None:
+    """Switch one of COMPONENTS, or `all`."""
+    if component != "all" and component not in COMPONENTS:
+        raise ValueError(f"unknown debug option '{component}': use all, {', '.join(COMPONENTS)}")
+    if not _root.handlers:
+        set_debug_file(None)
+    for name in COMPONENTS if component == "all" else [component]:
+        _root.getChild(name).setLevel(logging.DEBUG if enabled else logging.WARNING)
+
+
+def set_debug_format(options: str) -> bool:
+    """Apply a comma-separated list of FORMATS. Return whether lines now carry a time."""
+    global _formatter
+    names = options.lower().replace(",", " ").split()
+    for name in names:
+        if name not in FORMATS:
+            raise ValueError(f"unknown debug format '{name}': use {', '.join(FORMATS)}")
+    timed = bool(names) and names[-1] != "none"
+    _formatter = logging.Formatter("%(created).6f " * timed + "[%(name)s] %(message)s")
+    for handler in _root.handlers:
+        handler.setFormatter(_formatter)
+    return timed
+
+
+def set_debug_file(path: str | None) -> None:
+    """Send debug output to a file, or to stderr."""
+    handler = logging.FileHandler(path, "w") if path else logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_formatter)
+    for old in _root.handlers:
+        old.close()
+    _root.handlers = [handler]

@@ -1,0 +1,1 @@
+"""The GDB Remote Serial Protocol. No ptrace, no sockets: bytes in, bytes out."""

@@ -1,0 +1,146 @@
+"""What is debugged, as the protocol and the monitor commands see it. No packet syntax."""
+
+import os
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from stub.targets.arch import Architecture
+from stub.targets.arch.registers import Register
+from stub.targets.requests import Action, Launch, Point, Policy, Script, ThreadId
+from stub.targets.stops import Stop
+
+
+class TargetError(Exception):
+    """A request cannot be met. The text names the cause, and the debugging goes on."""
+
+
+class Region(NamedTuple):
+    """One mapping of an address space. `protection` holds `mmap.PROT_*` bits."""
+
+    start: int
+    end: int
+    protection: int
+    shared: bool
+    offset: int
+    path: bytes
+
+
+class PointReport(NamedTuple):
+    """What became of a point that the client has asked for at some time."""
+
+    point: Point
+    inserted: bool
+    mechanism: str
+    reason: str
+    hits: int
+
+
+class Table(NamedTuple):
+    """One `info os` listing."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class File(Protocol):
+    """An open file. Methods raise OSError."""
+
+    def read(self, offset: int, length: int) -> bytes: ...
+    def write(self, offset: int, data: bytes) -> int: ...
+    def stat(self) -> os.stat_result: ...
+    def close(self) -> None: ...
+
+
+class FileSystem(Protocol):
+    """The files as one process sees them. Methods raise OSError."""
+
+    def open(self, path: bytes, flags: int = os.O_RDONLY, mode: int = 0) -> File: ...
+    def stat(self, path: bytes, follow_symlinks: bool) -> os.stat_result: ...
+    def readlink(self, path: bytes) -> bytes: ...
+    def unlink(self, path: bytes) -> None: ...
+
+
+class Thread(Protocol):
+    """A thread. Its registers and signal can be reached only while it is stopped."""
+
+    report_clone: bool
+    report_exit: bool
+
+    @property
+    def id(self) -> ThreadId: ...
+    @property
+    def process(self) -> "Process": ...
+    def name(self) -> bytes: ...
+    def core(self) -> int | None: ...
+    def read_register(self, register: Register) -> bytes: ...
+    def write_register(self, register: Register, value: bytes) -> None: ...
+    def read_siginfo(self) -> bytes: ...
+    def write_siginfo(self, data: bytes) -> None: ...
+
+    def thread_pointer(self) -> int:
+        """The base from which the ABI finds thread-local storage."""
+
+
+class Process(Protocol):
+    """A process. Memory and regions show the program's bytes and rights, never ours."""
+
+    caught_syscalls: Container[int] | None
+
+    @property
+    def pid(self) -> int: ...
+    @property
+    def attached(self) -> bool: ...
+    @property
+    def arch(self) -> Architecture: ...
+    @property
+    def files(self) -> FileSystem: ...
+    def executable(self) -> bytes: ...
+    def auxv(self) -> bytes: ...
+    def regions(self) -> Sequence[Region]: ...
+
+    def read_memory(self, address: int, length: int) -> bytes:
+        """Read up to the first unreadable byte. Raise TargetError if that is the first."""
+
+    def write_memory(self, address: int, data: bytes) -> None: ...
+    def insert_point(self, point: Point, script: Script) -> None: ...
+    def remove_point(self, point: Point) -> None: ...
+    def point_reports(self) -> Sequence[PointReport]: ...
+
+
+class Target(Protocol):
+    """Any number of processes, whose threads run and stop one by one."""
+
+    policy: Policy
+
+    @property
+    def processes(self) -> Mapping[int, Process]: ...
+    def threads(self) -> Sequence[Thread]: ...
+
+    def find_thread(self, pattern: ThreadId) -> Thread | None:
+        """The first live thread that matches."""
+
+    def files(self, pid: int) -> FileSystem:
+        """The file system of a process, or trapline's own for pid 0."""
+
+    def os_table(self, name: str) -> Table:
+        """An `info os` listing. The empty name lists the listings."""
+
+    def launch(self, launch: Launch) -> Stop: ...
+    def attach(self, pid: int) -> Stop: ...
+    def detach(self, pid: int) -> None: ...
+    def kill(self, pid: int) -> None: ...
+
+    def resume(self, actions: Sequence[Action], exclude: ThreadId | None = None) -> None:
+        """Apply to each thread, but for `exclude`, the first action that matches it."""
+
+    def interrupt(self) -> None:
+        """Make a running thread report a stop, as for Ctrl-C."""
+
+    def next_stop(self) -> Stop | None:
+        """Do the work that is due, without waiting. In all-stop mode a stop halts every thread."""
+
+    def standing_stops(self) -> Sequence[Stop]:
+        """Why each stopped thread stands, latest first. In all-stop mode, halts them all."""
+
+    def forget_client(self) -> None:
+        """Take out the points and requests of a client that has gone."""

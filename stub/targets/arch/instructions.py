@@ -1,0 +1,40 @@
+"""What trapline needs to know about a machine instruction."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+# The value of a register, by the name it has in the register file.
+RegisterReader = Callable[[str], int]
+
+
+class Access(NamedTuple):
+    """Memory that one execution of an instruction touches."""
+
+    address: int
+    length: int
+    reads: bool
+    writes: bool
+
+
+class PlainStore(NamedTuple):
+    """An instruction whose whole effect is to write `data` and go on to `next_pc`."""
+
+    address: int
+    data: bytes
+    next_pc: int
+
+
+class InstructionSet(Protocol):
+    max_length: int
+
+    def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
+        """What the instruction at the start of `code` is about to touch. None if unknown."""
+
+    def plain_store(self, code: bytes, pc: int, read: RegisterReader) -> PlainStore | None:
+        """The effect of the instruction at the start of `code`, if it is only a store."""
+
+    def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
+        """The write into `span` by the instruction that ends `code`, just run, if it made one.
+
+        `pc` is the address that follows `code`.
+        """

@@ -1,0 +1,89 @@
+"""Registers as data. One table gives the target XML, the `g` layout and the regset offsets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+NT_PRSTATUS = 1
+
+
+class Regset(NamedTuple):
+    """A block of registers as ptrace and core files hold it: its ELF note type and full size."""
+
+    note: int
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Register:
+    """A register of `size` bytes, stored at `offset` in a regset.
+
+    `load` and `store` replace the plain copy where the regset holds another form than gdb's.
+    """
+
+    name: str
+    size: int
+    type: str
+    regset: Regset
+    offset: int
+    group: str | None = None
+    load: Callable[[bytearray], bytes] | None = None
+    store: Callable[[bytearray, bytes], None] | None = None
+
+    def read(self, block: bytearray) -> bytes:
+        if self.load:
+            return self.load(block)
+        return bytes(block[self.offset : self.offset + self.size])
+
+    def write(self, block: bytearray, value: bytes) -> None:
+        if self.store:
+            self.store(block, value)
+        else:
+            block[self.offset : self.offset + self.size] = value
+
+
+class VectorType(NamedTuple):
+    id: str
+    element: str
+    length: int
+
+
+class UnionType(NamedTuple):
+    id: str
+    fields: tuple[tuple[str, str], ...]  # name, type
+
+
+class FlagsType(NamedTuple):
+    id: str
+    size: int
+    bits: tuple[tuple[str, int], ...]  # name, bit number
+
+
+class Feature(NamedTuple):
+    """A group of registers under the name that gdb knows it by."""
+
+    name: str
+    registers: tuple[Register, ...]
+    types: tuple[VectorType | UnionType | FlagsType, ...] = ()
+
+
+@dataclass(frozen=True)
+class RegisterFile:
+    """All of a CPU's registers. A register's number is its place in `registers`."""
+
+    features: tuple[Feature, ...]
+    # How many leading features a client assumes when it cannot read a description.
+    assumed_features: int
+
+    @cached_property
+    def registers(self) -> tuple[Register, ...]:
+        return tuple(r for feature in self.features for r in feature.registers)
+
+    @cached_property
+    def assumed_registers(self) -> tuple[Register, ...]:
+        return tuple(r for f in self.features[: self.assumed_features] for r in f.registers)
+
+    @cached_property
+    def by_name(self) -> dict[str, Register]:
+        return {register.name: register for register in self.registers}

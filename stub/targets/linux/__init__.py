@@ -1,0 +1,1 @@
+"""Live Linux processes, through ptrace, perf and /proc."""

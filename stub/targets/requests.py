@@ -1,0 +1,103 @@
+"""What a client can ask of a target. Signal numbers are the kernel's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import NamedTuple
+
+ALL = -1
+ANY = 0
+
+
+class ThreadId(NamedTuple):
+    """One thread or, with ALL or ANY in a field, a pattern for several."""
+
+    pid: int
+    tid: int
+
+    def matches(self, thread: "ThreadId") -> bool:
+        return self.pid in (ALL, ANY, thread.pid) and self.tid in (ALL, ANY, thread.tid)
+
+
+EVERY_THREAD = ThreadId(ALL, ALL)
+
+
+class Motion(Enum):
+    CONTINUE = "continue"
+    STEP = "step"
+    STOP = "stop"
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """How to resume the matching threads. A step repeats while the PC is in `step_range`."""
+
+    threads: ThreadId
+    motion: Motion
+    signal: int = 0
+    step_range: range = range(0)
+
+
+class PointKind(IntEnum):
+    BREAK = 0
+    HARDWARE_BREAK = 1
+    WRITE = 2
+    READ = 3
+    ACCESS = 4
+
+    @property
+    def is_watch(self) -> bool:
+        return self >= PointKind.WRITE
+
+
+class Point(NamedTuple):
+    """A breakpoint or watchpoint. A breakpoint's length is that of the trap gdb would use."""
+
+    kind: PointKind
+    address: int
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    """Agent bytecode for a breakpoint: it counts if any condition holds, or there are none.
+
+    A breakpoint with commands runs them and goes on. With `persistent` it outlasts the client.
+    """
+
+    conditions: tuple[bytes, ...] = ()
+    commands: tuple[bytes, ...] = ()
+    persistent: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """How to start a program."""
+
+    program: bytes
+    # A string is shell text, open to globbing and variables. A tuple is passed exactly.
+    arguments: tuple[bytes, ...] | bytes = ()
+    wrapper: tuple[bytes, ...] = ()
+    use_shell: bool = True
+    randomize: bool = False
+    directory: bytes | None = None
+    # Changes to the environment that trapline was started in. None unsets a variable.
+    environment: Mapping[bytes, bytes | None] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Policy:
+    """Which events the client wants to hear of. The target deals with the rest itself."""
+
+    non_stop: bool = False
+    forks: bool = False
+    vforks: bool = False
+    execs: bool = False
+    thread_events: bool = False
+    nothing_running: bool = False
+    # Report a trap instruction that is not one of ours as a breakpoint, with the PC rewound.
+    foreign_traps: bool = False
+    # Signals delivered without a stop.
+    passed_signals: frozenset[int] = frozenset()
+    # Signals that may be delivered when the client cannot be asked. None: it has not said.
+    program_signals: frozenset[int] | None = None
