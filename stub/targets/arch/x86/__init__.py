@@ -1,0 +1,38 @@
+"""x86-64, and i386 as a 64-bit kernel runs it."""
+
+from stub.targets.arch import Architecture
+from stub.targets.arch.x86 import abi, debug_registers
+from stub.targets.arch.x86.instructions import X86Instructions
+from stub.targets.arch.x86.registers import register_file
+from stub.targets.arch.x86.xsave import XsaveLayout, host_layout
+
+_RESUME_FLAG = 16
+
+
+def host_architectures() -> tuple[Architecture, ...]:
+    layout = host_layout()
+    return architecture(8, layout), architecture(4, layout)
+
+
+def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
+    """The record for one mode of a CPU. Without a layout, the CPU has FXSAVE only."""
+    long_mode = word_size == 8
+    registers = register_file(word_size, layout)
+    named = registers.by_name
+    flags = named["eflags"]
+    return Architecture(
+        gdb_name="i386:x86-64" if long_mode else "i386",
+        triple="x86_64-pc-linux-gnu" if long_mode else "i386-pc-linux-gnu",
+        word_size=word_size,
+        byte_order="little",
+        register_file=registers,
+        pc=named["rip" if long_mode else "eip"],
+        sp=named["rsp" if long_mode else "esp"],
+        expedited=registers.registers[: registers.registers.index(flags) + 1],
+        trap=b"\xcc",
+        trap_pc_advance=1,
+        syscalls=abi.amd64_syscalls(named) if long_mode else abi.i386_syscalls(named),
+        tls=abi.amd64_tls(named) if long_mode else abi.i386_tls(named),
+        triggers=debug_registers.trigger_model(word_size, (flags, _RESUME_FLAG)),
+        instructions=X86Instructions(word_size),
+    )

@@ -1,0 +1,50 @@
+"""How x86 programs call the kernel and find their thread-local storage."""
+
+import struct
+from collections.abc import Callable, Mapping
+
+from stub.targets.arch import SyscallAbi, TlsAbi
+from stub.targets.arch.registers import Register
+from stub.targets.arch.x86 import syscall_numbers
+from stub.targets.arch.x86.registers import TLS_REGSET
+
+_SYSCALL = b"\x0f\x05"
+_SYSENTER = b"\x0f\x34"
+_INT_0X80 = b"\xcd\x80"
+
+
+def amd64_syscalls(named: Mapping[str, Register]) -> SyscallAbi:
+    return SyscallAbi(
+        instructions=(_SYSCALL, _INT_0X80),
+        number=named["rax"],
+        current=named["orig_rax"],
+        arguments=tuple(named[name] for name in ("rdi", "rsi", "rdx", "r10", "r8", "r9")),
+        result=named["rax"],
+        numbers=syscall_numbers.AMD64,
+    )
+
+
+def i386_syscalls(named: Mapping[str, Register]) -> SyscallAbi:
+    return SyscallAbi(
+        instructions=(_INT_0X80, _SYSENTER, _SYSCALL),
+        number=named["eax"],
+        current=named["orig_eax"],
+        arguments=tuple(named[name] for name in ("ebx", "ecx", "edx", "esi", "edi", "ebp")),
+        result=named["eax"],
+        numbers=syscall_numbers.I386,
+    )
+
+
+def amd64_tls(named: Mapping[str, Register]) -> TlsAbi:
+    return TlsAbi(lambda _, read: read(named["fs_base"]), dtv_offset=8, static_blocks_below=True)
+
+
+def i386_tls(named: Mapping[str, Register]) -> TlsAbi:
+    def thread_pointer(
+        read_regset: Callable[[int, int], bytearray], read: Callable[[Register], int]
+    ) -> int:
+        """The base of the GDT entry that gs selects, or 0 before the program has set one."""
+        bases: dict[int, int] = dict(struct.iter_unpack("<II8x", read_regset(*TLS_REGSET)))
+        return bases.get(read(named["gs"]) >> 3, 0)
+
+    return TlsAbi(thread_pointer, dtv_offset=4, static_blocks_below=True)

@@ -1,0 +1,68 @@
+"""DR0 to DR7, through the user area of a 64-bit tracer. It is the same for a 32-bit tracee."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from stub.targets.arch.registers import Register
+from stub.targets.arch.triggers import Trigger, TriggerKind, TriggerModel, UserArea
+
+_SLOTS = 4
+_DR0 = 848  # offsetof(struct user, u_debugreg)
+_DR6 = _DR0 + 6 * 8
+_DR7 = _DR0 + 7 * 8
+
+_KIND_BITS = {TriggerKind.EXECUTE: 0, TriggerKind.WRITE: 1, TriggerKind.ACCESS: 3}
+_LENGTH_BITS = {1: 0, 2: 1, 4: 3, 8: 2}
+
+
+def trigger_model(word_size: int, resume_flag: tuple[Register, int]) -> TriggerModel:
+    lengths = tuple(length for length in (8, 4, 2, 1) if length <= word_size)
+    return TriggerModel(_SLOTS, lengths, program, fired, resume_flag)
+
+
+def program(area: UserArea, old: Sequence[Trigger], new: Sequence[Trigger]) -> None:
+    """Write only the registers that change. If the kernel refuses one, `old` stays armed."""
+    with ExitStack() as undo:
+        for offset, before, after in _writes(old, new):
+            if before != after:
+                area.poke_user(offset, after)
+                undo.callback(area.poke_user, offset, before or 0)
+        undo.pop_all()
+
+
+def fired(area: UserArea) -> list[int]:
+    status = area.peek_user(_DR6)
+    slots = [slot for slot in range(_SLOTS) if status >> slot & 1]
+    if slots:
+        area.poke_user(_DR6, 0)
+    return slots
+
+
+def _writes(old: Sequence[Trigger], new: Sequence[Trigger]) -> list[tuple[int, int | None, int]]:
+    """Each register's offset, old value if known, and new value, in an order the kernel accepts.
+
+    After every write, each slot's address must be aligned for its length in DR7, enabled or not.
+    An address that does not suit the old length belongs to a shorter trigger, whose length suits
+    the old address too: so it can wait until after DR7.
+    """
+    early: list[tuple[int, int | None, int]] = []
+    late: list[tuple[int, int | None, int]] = []
+    for slot, trigger in enumerate(new):
+        previous = old[slot] if slot < len(old) else None
+        misaligned = previous and trigger.address % _length(previous)
+        write = (_DR0 + 8 * slot, previous.address if previous else None, trigger.address)
+        (late if misaligned else early).append(write)
+    return [*early, (_DR7, _control(old), _control(new)), *late]
+
+
+def _control(triggers: Sequence[Trigger]) -> int:
+    """DR7. An unused slot gets length 1, and so accepts any address later."""
+    control = 0
+    for slot, trigger in enumerate(triggers):
+        condition = _KIND_BITS[trigger.kind] | _LENGTH_BITS[_length(trigger)] << 2
+        control |= 1 << 2 * slot | condition << 16 + 4 * slot
+    return control
+
+
+def _length(trigger: Trigger) -> int:
+    return 1 if trigger.kind is TriggerKind.EXECUTE else trigger.length

@@ -1,0 +1,82 @@
+"""Where this CPU keeps each component of its extended state. Intel and AMD differ."""
+
+import ctypes
+import mmap
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple
+
+from stub.diagnostics import warn
+
+FXSAVE_SIZE = 512
+# The header follows the FXSAVE area. It opens with XSTATE_BV, one bit for each component in use.
+XSTATE_BV = FXSAVE_SIZE
+
+
+class Component(IntEnum):
+    """Numbered as the bits of XCR0 and XSTATE_BV."""
+
+    X87 = 0
+    SSE = 1
+    YMM_HIGH = 2
+    OPMASK = 5
+    ZMM_HIGH = 6
+    ZMM_16_TO_31 = 7
+    PKRU = 9
+
+
+class XsaveLayout(NamedTuple):
+    """The standard, uncompacted format, which ptrace and core files use."""
+
+    size: int
+    # The enabled components that lie beyond the FXSAVE area.
+    offsets: Mapping[Component, int]
+
+
+# void probe(uint32_t registers[4]), with eax, ebx, ecx and edx going in and coming out.
+_PROLOGUE = bytes.fromhex("53 8b07 8b4f08")  # push rbx; mov eax,[rdi]; mov ecx,[rdi+8]
+_EPILOGUE = bytes.fromhex("8907 895f04 894f08 89570c 5b c3")  # store all four; pop rbx; ret
+_CPUID = b"\x0f\xa2"
+_XGETBV = b"\x0f\x01\xd0"
+
+_FEATURES_LEAF = 1
+_OSXSAVE = 1 << 27
+_XSAVE_LEAF = 0xD
+
+
+class _Result(NamedTuple):
+    eax: int
+    ebx: int
+    ecx: int
+    edx: int
+
+
+@cache
+def host_layout() -> XsaveLayout | None:
+    """The layout on this machine, or None if it has FXSAVE only."""
+    try:
+        cpuid, xgetbv = _runner(_CPUID), _runner(_XGETBV)
+    except PermissionError:
+        warn("AVX registers are hidden: this system forbids the executable memory that finds them")
+        return None
+    if not cpuid(_FEATURES_LEAF, 0).ecx & _OSXSAVE:
+        return None
+    enabled = xgetbv(0, 0).eax
+    extended = [c for c in Component if c > Component.SSE and enabled >> c & 1]
+    return XsaveLayout(cpuid(_XSAVE_LEAF, 0).ebx, {c: cpuid(_XSAVE_LEAF, c).ebx for c in extended})
+
+
+def _runner(instruction: bytes) -> Callable[[int, int], _Result]:
+    """A function of eax and ecx that runs one instruction."""
+    protection = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+    page = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE, protection)
+    page.write(_PROLOGUE + instruction + _EPILOGUE)
+
+    def run(eax: int, ecx: int) -> _Result:
+        registers = (ctypes.c_uint32 * 4)(eax, 0, ecx, 0)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)(registers)
+        return _Result(*registers)
+
+    return run
