@@ -1,0 +1,1 @@
+"""Score a server with GDB's own test suite: the code behind scripts/gdb-testsuite."""
