@@ -1,0 +1,5 @@
+"""`python -m stub` is the `trapline` command."""
+
+from stub.cli import main
+
+main()

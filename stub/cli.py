@@ -1,0 +1,275 @@
+"""The `trapline` command: gdbserver's command line, turned into settings."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NoReturn
+
+from stub import __version__, diagnostics
+from stub.server.access import build_access, split_list
+from stub.server.address import parse_address
+from stub.server.settings import MECHANISMS, PACKETS, THREAD_PACKETS, Settings
+from stub.targets.requests import Launch
+
+_USAGE = """\
+trapline [OPTIONS] COMM PROG [ARGS ...]
+       trapline [OPTIONS] --attach COMM PID
+       trapline [OPTIONS] --multi COMM"""
+
+_DESCRIPTION = """\
+Let gdb, or another client of its remote protocol, debug programs on this machine.
+
+COMM is one of:
+  :PORT        TCP, for this machine and the host of your ssh login; 0 picks a port
+  HOST:PORT    TCP on that address, for all who can reach it; also [IPV6]:PORT
+  unix:PATH    a private Unix socket
+  - or stdio   standard input and output
+  DEVICE       a serial line"""
+
+_MAX_PID = 2**31 - 1
+
+
+def _table(title: str, choices: Mapping[str, str]) -> str:
+    return "\n".join([title, *(f"  {name:<14}{text}" for name, text in choices.items())])
+
+
+_PACKET_TABLE = _table("Disableable packets:", PACKETS)
+_MECHANISM_TABLE = _table("Mechanisms that --disable turns off:", MECHANISMS)
+
+
+class _Parser(argparse.ArgumentParser):
+    """argparse for the options, once `_separate` has told them from the program's words."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            prog="trapline",
+            usage=_USAGE,
+            description=_DESCRIPTION,
+            epilog=f"{_MECHANISM_TABLE}\n\n{_PACKET_TABLE}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            add_help=False,
+        )
+        self.takes_value: dict[str, bool] = {}
+        self._section: Any = self
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+    def section(self, title: str) -> None:
+        self._section = self.add_argument_group(title)
+
+    def option(self, name: str, text: str, **how: Any) -> None:
+        action = self._section.add_argument(name, help=text, **how)
+        self.takes_value[name] = action.nargs is None
+
+    def switch(self, name: str, text: str) -> None:
+        self.option(name, text, action="store_true")
+
+    def pair(self, name: str, on: str, off: str) -> None:
+        dest = name.replace("-", "_")
+        self.option(f"--{name}", f"{on} (default)", dest=dest, action="store_true", default=True)
+        self.option(f"--no-{name}", off, dest=dest, action="store_false")
+
+    def repeatable(self, name: str, metavar: str, text: str) -> None:
+        self.option(name, text, metavar=metavar, action="append", default=[])
+
+    def complete(self, name: str) -> str:
+        """The option that `name` spells or abbreviates."""
+        if name in self.takes_value:
+            return name
+        matches = [option for option in self.takes_value if option.startswith(name)]
+        if not matches:
+            raise ValueError(f"unknown option '{name}'")
+        if len(matches) > 1:
+            raise ValueError(f"option '{name}' is ambiguous: it could be {', '.join(matches)}")
+        return matches[0]
+
+
+def _build_parser() -> _Parser:
+    parser = _Parser()
+    parser.section("operating modes")
+    parser.switch("--attach", "debug the running process PID")
+    parser.switch("--multi", "need no program, and stay until `monitor exit`")
+    parser.switch("--once", "serve one client, then exit")
+    parser.option("--help", "print this text", action="help")
+    parser.option(
+        "--version", "print the version", action="version", version=f"trapline {__version__}"
+    )
+    parser.option("--selftest", argparse.SUPPRESS, nargs="?", const="")
+
+    parser.section("who may connect")
+    parser.repeatable("--allow", "ADDR|CIDR", "admit these hosts; also read from TRAPLINE_ALLOW")
+    parser.repeatable("--allow-user", "USER", "admit this local user: a name, a uid, or `any`")
+
+    parser.section("the program")
+    parser.repeatable("--wrapper", "WRAPPER --", "start programs through this command")
+    parser.pair("disable-randomization", "use the same addresses in each run", "let them vary")
+    parser.pair("startup-with-shell", "start programs through a shell", "execute them directly")
+    parser.switch("--no-escape-args", "let the shell expand globs and variables in ARGS")
+    parser.switch("--forward-output", "show the program's output in gdb's console")
+    parser.switch("--no-kill", "detach when told to kill a process that was attached to")
+
+    parser.section("troubleshooting")
+    components, formats = ", ".join(diagnostics.COMPONENTS), ", ".join(diagnostics.FORMATS)
+    parser.repeatable("--disable", "NAME,...", "do without these mechanisms (see below)")
+    parser.repeatable("--disable-packet", "NAME,...", "do without these packets (see below)")
+    parser.option(
+        "--debug",
+        f"log threads or, with --debug=NAME,..., any of: all, {components}; -NAME turns one off",
+        metavar="NAME",
+        nargs="?",
+        const="",
+        action="append",
+        default=[],
+    )
+    for name in ("remote", "event-loop"):
+        text = f"the same as --debug={name}"
+        parser.option(f"--{name}-debug", text, dest="debug", action="append_const", const=name)
+    parser.option("--debug-format", f"what log lines carry: {formats}", metavar="NAME", default="")
+    parser.option("--debug-file", "write the log to FILE", metavar="FILE")
+    return parser
+
+
+def _separate(parser: _Parser, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the options, each as one word, and the operands: COMM, then PID or PROG ARGS."""
+    options: list[str] = []
+    operands: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        if word == "--":
+            operands.extend(islice(words, 1))
+        elif word.startswith("-") and word != "-":
+            options.append(_whole_option(parser, word, words))
+        else:
+            operands.append(word)
+        if len(operands) == 2 and "--attach" not in options:
+            operands.extend(words)
+    return options, operands
+
+
+def _whole_option(parser: _Parser, word: str, following: Iterator[str]) -> str:
+    name, equals, value = word.partition("=")
+    name = "--help" if name == "-h" else parser.complete(name)
+    if name == "--wrapper":
+        return f"{name}={_wrapper_words([value] if equals else [], following)}"
+    if equals:
+        return f"{name}={value}"
+    if not parser.takes_value[name]:
+        return name
+    next_word = next(following, None)
+    if next_word is None and name == "--disable-packet":
+        print(_PACKET_TABLE)
+        sys.exit(0)
+    if next_word is None or next_word.startswith("--"):
+        raise ValueError(f"{name} needs a value")
+    return f"{name}={next_word}"
+
+
+def _wrapper_words(words: list[str], following: Iterator[str]) -> str:
+    """The words up to `--`, joined by NUL, which no argument can hold."""
+    for word in following:
+        if word != "--":
+            words.append(word)
+        elif words:
+            return "\0".join(words)
+        else:
+            break
+    raise ValueError("--wrapper needs a command and then '--', as in: --wrapper env A=1 --")
+
+
+def _choose(option: str, values: list[str], choices: Mapping[str, str], table: str) -> set[str]:
+    by_case = {name.lower(): name for name in choices}
+    try:
+        return {by_case[word] for word in split_list(map(str.lower, values))}
+    except KeyError as error:
+        raise ValueError(f"{option}: unknown name {error}\n{table}") from None
+
+
+def _parse_pid(words: list[str]) -> int:
+    if len(words) != 1:
+        given = f", not {len(words)}: {' '.join(words)}" if words else " after COMM"
+        raise ValueError(f"--attach needs one process id{given}")
+    try:
+        pid = int(words[0], 16 if "x" in words[0].lower() else 10)
+    except ValueError:
+        pid = 0
+    if not 0 < pid <= _MAX_PID:
+        raise ValueError(f"'{words[0]}' is not a process id: write --attach COMM PID")
+    return pid
+
+
+def _launch(options: argparse.Namespace, command: list[str]) -> Launch:
+    program, *arguments = map(os.fsencode, command or [""])
+    as_shell_text = options.no_escape_args and options.startup_with_shell
+    return Launch(
+        program,
+        b" ".join(arguments) if as_shell_text else tuple(arguments),
+        wrapper=tuple(os.fsencode(options.wrapper[-1]).split(b"\0")) if options.wrapper else (),
+        use_shell=options.startup_with_shell,
+        randomize=not options.disable_randomization,
+    )
+
+
+def _settings(options: argparse.Namespace, operands: list[str]) -> Settings:
+    packets = _choose("--disable-packet", options.disable_packet, PACKETS, _PACKET_TABLE)
+    if "threads" in packets:
+        packets = packets - {"threads"} | THREAD_PACKETS
+    if not operands:
+        raise ValueError(f"COMM is missing\nusage: {_USAGE}")
+    comm, *rest = operands
+    pid = _parse_pid(rest) if options.attach else None
+    address = parse_address(comm)
+    if not (options.attach or options.multi or any(rest[:1])):
+        raise ValueError(f"nothing to debug: after COMM ('{comm}') give PROG, --attach or --multi")
+    return Settings(
+        address=address,
+        access=build_access(address, options.allow, options.allow_user, os.environ),
+        launch=_launch(options, [] if options.attach else rest),
+        attach=pid,
+        multi=options.multi,
+        once=options.once,
+        forward_output=options.forward_output,
+        no_kill=options.no_kill,
+        disabled=frozenset(_choose("--disable", options.disable, MECHANISMS, _MECHANISM_TABLE)),
+        disabled_packets=frozenset(packets),
+    )
+
+
+def _start_logging(options: argparse.Namespace) -> None:
+    for value in options.debug:
+        for name in split_list([value.lower()]) or ["threads"]:
+            diagnostics.set_debug(name.removeprefix("-"), not name.startswith("-"))
+    diagnostics.set_debug_format(options.debug_format)
+    if options.debug_file:
+        try:
+            diagnostics.set_debug_file(options.debug_file)
+        except OSError as error:
+            diagnostics.warn(
+                f"cannot write to '{options.debug_file}': {error.strerror}; logging to stderr"
+            )
+
+
+def configure(arguments: Sequence[str]) -> Settings:
+    """Read a command line and apply its debug switches. Exit with status 1 if it is wrong."""
+    parser = _build_parser()
+    try:
+        words, operands = _separate(parser, arguments)
+        options = parser.parse_args(words)
+        if options.selftest is not None:  # GDB's test suite looks for this line
+            sys.exit("Selftests have been disabled for this build.")
+        settings = _settings(options, operands)
+        _start_logging(options)
+    except ValueError as error:
+        diagnostics.warn(f"{error}\nTry 'trapline --help'.")
+        sys.exit(1)
+    return settings
+
+
+def main() -> NoReturn:
+    settings = configure(sys.argv[1:])
+    # Imported late, so that --help and usage errors do not wait for trio.
+    from stub.server.service import serve
+
+    sys.exit(serve(settings))

@@ -1,0 +1,119 @@
+"""The rules for who may connect. A debug port is a shell, so whatever is unknown is refused."""
+
+import os
+import pwd
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+
+from stub.server.address import Address, TcpAddress
+
+Host = IPv4Address | IPv6Address
+Network = IPv4Network | IPv6Network
+
+ANY_USER = "any"
+_ROOT = 0
+_MAPPED_IPV4 = IPv6Network("::ffff:0:0/96")
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """A peer on this machine is judged by its user alone, any other by its address alone."""
+
+    networks: tuple[Network, ...] = ()
+    # COMM named a host, which admits whoever can reach that host from outside.
+    any_host: bool = False
+    # The users that --allow-user added.
+    guests: frozenset[int] = frozenset()
+    any_user: bool = False
+    sudo_user: int | None = None
+
+    def admits_user(self, uid: int | None) -> bool:
+        """None stands for a user who could not be identified."""
+        known = {_ROOT, os.geteuid(), self.sudo_user, *self.guests}
+        return self.any_user or (uid is not None and uid in known)
+
+    def admits_host(self, peer: Host, reached: Host) -> bool:
+        # Address translation can bring an outsider to a loopback address.
+        if self.any_host and not reached.is_loopback:
+            return True
+        return any(peer in network for network in self.networks)
+
+
+def build_access(
+    address: Address, hosts: Sequence[str], users: Sequence[str], environ: Mapping[str, str]
+) -> Access:
+    """Combine COMM, each --allow and --allow-user, and the environment. Raise ValueError."""
+    networks = [_parse_network(word, "--allow") for word in split_list(hosts)]
+    for word in split_list([environ.get("TRAPLINE_ALLOW", "")]):
+        networks.append(_parse_network(word, "TRAPLINE_ALLOW"))
+    names = split_list(users)
+    sudo_user = environ.get("SUDO_UID", "")
+    return Access(
+        networks=(*networks, *_ssh_client(environ)),
+        # Whoever lists hosts on the command line does not mean "and everyone else".
+        any_host=isinstance(address, TcpAddress) and bool(address.host) and not hosts,
+        guests=frozenset(_parse_user(name) for name in names if name != ANY_USER),
+        any_user=ANY_USER in names,
+        sudo_user=int(sudo_user) if sudo_user.isdecimal() else None,
+    )
+
+
+def split_list(values: Iterable[str]) -> list[str]:
+    """The words of a repeatable option whose values are separated by commas or spaces."""
+    return " ".join(values).replace(",", " ").split()
+
+
+def parse_host(text: str) -> Host:
+    """An address in the one form that rules use: no zone, and IPv4 never mapped into IPv6."""
+    host = ip_address(text.partition("%")[0])
+    return host.ipv4_mapped or host if isinstance(host, IPv6Address) else host
+
+
+def host_refusal(peer: Host) -> str:
+    return f"refused a connection from host {peer}; to admit it, add --allow {peer}"
+
+
+def user_refusal(uid: int | None) -> str:
+    if uid is None:
+        who, name = "a local user who could not be identified", ANY_USER
+    else:
+        name = _user_name(uid)
+        who = f"local user {name} (uid {uid})"
+    return f"refused a connection from {who}; to admit it, add --allow-user {name}"
+
+
+def _parse_network(text: str, source: str) -> Network:
+    try:
+        network = ip_network(text.replace("[", "").replace("]", ""), strict=False)
+    except ValueError:
+        raise ValueError(
+            f"{source}: '{text}' is not an IP address or a network such as 192.168.1.0/24"
+        ) from None
+    if isinstance(network, IPv6Network) and network.subnet_of(_MAPPED_IPV4):
+        first = network.network_address.ipv4_mapped
+        return IPv4Network((first, network.prefixlen - _MAPPED_IPV4.prefixlen))
+    return network
+
+
+def _ssh_client(environ: Mapping[str, str]) -> list[Network]:
+    for name in ("SSH_CONNECTION", "SSH_CLIENT"):
+        # A login over a Unix socket or vsock has UNKNOWN here, and admits nobody.
+        with suppress(ValueError):
+            return [ip_network(parse_host(environ.get(name, "").partition(" ")[0]))]
+    return []
+
+
+def _parse_user(name: str) -> int:
+    try:
+        return int(name) if name.isdecimal() else pwd.getpwnam(name).pw_uid
+    except KeyError:
+        raise ValueError(f"--allow-user: there is no user '{name}'; give a name or a uid") from None
+
+
+def _user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)

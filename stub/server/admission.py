@@ -1,0 +1,187 @@
+"""Vetting the connections that arrive on listening sockets."""
+
+import re
+import select
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import trio
+
+from stub.diagnostics import event_loop_log, warn
+from stub.server import peers
+from stub.server.access import Access, host_refusal, parse_host, user_refusal
+from stub.server.transport import Channel, Connection, Endpoint, hand_over
+
+MAX_SILENT = 64
+MAX_QUEUED = 16
+MAX_WARNINGS = 50
+
+_OPENING_BYTES = 512
+_BEFORE_FIRST_PACKET = b"+-\x03"  # acks, and the interrupt of `set remote interrupt-on-connect`
+# A web page can choose its HTTP method, and `+$qC#b4` is a legal one.
+_HTTP_METHOD = re.compile(rb"[-\w!#$%&'*+.^`|~]*")
+_ACCEPT_PAUSE_SECONDS = 0.05
+_TCP_OPTIONS = (
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    # A dead link is noticed after 30 s, whether it is idle or a reply is on its way.
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 15),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
+    (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 30_000),
+)
+
+
+def opens_like_protocol(opening: bytes) -> bool | None:
+    """Judge a connection's first bytes. None: it is too early to say."""
+    packet = opening.lstrip(_BEFORE_FIRST_PACKET)
+    if not packet and len(opening) < _OPENING_BYTES:
+        return None
+    after_method = _HTTP_METHOD.sub(b"", opening, count=1)
+    endless_method = len(opening) - len(after_method) >= _OPENING_BYTES - 1
+    return packet.startswith(b"$") and not (after_method.startswith(b" /") or endless_method)
+
+
+class SocketEndpoint(Endpoint):
+    def __init__(
+        self,
+        listeners: list[socket.socket],
+        access: Access,
+        status: str,
+        before_close: Callable[[], None] = lambda: None,
+    ) -> None:
+        super().__init__(status)
+        self._listeners = listeners
+        self._access = access
+        self._before_close = before_close
+        self._silent = _WaitingRoom(MAX_SILENT)
+        self._queued = _WaitingRoom(MAX_QUEUED)
+        self._warnings: set[str] = set()
+
+    def _release(self) -> None:
+        self._before_close()
+        for listener in self._listeners:
+            listener.close()
+
+    async def _admit(self, channel: Channel) -> None:
+        async with trio.open_nursery() as nursery:
+            for listener in self._listeners:
+                listener.setblocking(False)
+                nursery.start_soon(self._accept, listener, nursery, channel)
+
+    async def _accept(
+        self, listener: socket.socket, nursery: trio.Nursery, channel: Channel
+    ) -> None:
+        while not self.closed:
+            await trio.lowlevel.wait_readable(listener)
+            try:
+                client, _ = listener.accept()
+            except OSError as error:  # the peer gave up, or descriptors ran out
+                event_loop_log.debug("accept failed: %s", error)
+                await trio.sleep(_ACCEPT_PAUSE_SECONDS)
+            else:
+                nursery.start_soon(self._vet, client, channel)
+
+    async def _vet(self, client: socket.socket, channel: Channel) -> None:
+        # An OSError here ends this one connection: most often its peer has reset it.
+        with client, suppress(OSError):
+            client.setblocking(False)
+            if self._may_connect(client) and await self._speaks_protocol(client):
+                await self._offer(client, channel)
+
+    def _may_connect(self, client: socket.socket) -> bool:
+        if client.family != socket.AF_UNIX and not peers.is_local(client):
+            peer, reached = parse_host(client.getpeername()[0]), parse_host(client.getsockname()[0])
+            if self._access.admits_host(peer, reached):
+                return True
+            self._warn_once(host_refusal(peer))
+            return False
+        uid = peers.local_user(client)
+        if self._access.admits_user(uid):
+            return True
+        # A health check that has come and gone has no owner any more, and needs no advice.
+        if uid is not None or not _has_hung_up(client):
+            self._warn_once(user_refusal(uid))
+        return False
+
+    async def _speaks_protocol(self, client: socket.socket) -> bool:
+        verdict = None
+        # Edge-triggered, because bytes that were only peeked at leave a socket readable.
+        with self._silent.seat(), _watch(client, select.EPOLLIN | select.EPOLLET) as arrivals:
+            while verdict is None:
+                await trio.lowlevel.wait_readable(arrivals.fileno())
+                if arrivals.poll(0):
+                    hung_up = _has_hung_up(client)
+                    verdict = opens_like_protocol(client.recv(_OPENING_BYTES, socket.MSG_PEEK))
+                    if hung_up:
+                        break
+        if verdict is False:
+            self._warn_once(f"dropped a connection {_source(client)}: not gdb's remote protocol")
+        return bool(verdict)
+
+    async def _offer(self, client: socket.socket, channel: Channel) -> None:
+        origin = _source(client)
+        if client.family != socket.AF_UNIX:
+            origin += f", port {client.getpeername()[1]}"
+            for option in _TCP_OPTIONS:
+                client.setsockopt(*option)
+        with self._queued.seat() as waiting, _watch(client, 0) as departure:
+            fd = client.detach()
+            async with trio.open_nursery() as nursery:
+                # With nobody ahead of it, even a client that has finished sending is served.
+                if not channel.statistics().tasks_waiting_receive:
+                    nursery.start_soon(_cancel_on_event, departure, waiting)
+                await hand_over(Connection(fd, fd, origin), channel)
+                waiting.cancel()
+
+    def _warn_once(self, message: str) -> None:
+        event_loop_log.debug("%s", message)
+        if message not in self._warnings and len(self._warnings) < MAX_WARNINGS:
+            self._warnings.add(message)
+            warn(message)
+            if len(self._warnings) == MAX_WARNINGS:
+                warn("further refusals are shown only under --debug=event-loop")
+
+
+class _WaitingRoom:
+    """Bounds a number of waits. The oldest gives way, so a full room keeps no newcomer out."""
+
+    def __init__(self, seats: int) -> None:
+        self._seats = seats
+        self._waits: list[trio.CancelScope] = []
+
+    @contextmanager
+    def seat(self) -> Iterator[trio.CancelScope]:
+        with trio.CancelScope() as wait:
+            self._waits.append(wait)
+            for old in self._waits[: -self._seats]:
+                old.cancel()
+            try:
+                yield wait
+            finally:
+                self._waits.remove(wait)
+
+
+@contextmanager
+def _watch(client: socket.socket, events: int) -> Iterator[select.epoll]:
+    """A descriptor that turns readable on `events`, or when the peer hangs up."""
+    with select.epoll() as watch:
+        watch.register(client, events | select.EPOLLRDHUP)
+        yield watch
+
+
+async def _cancel_on_event(watch: select.epoll, scope: trio.CancelScope) -> None:
+    await trio.lowlevel.wait_readable(watch.fileno())
+    scope.cancel()
+
+
+def _has_hung_up(client: socket.socket) -> bool:
+    with _watch(client, 0) as departure:
+        return bool(departure.poll(0))
+
+
+def _source(client: socket.socket) -> str:
+    if client.family == socket.AF_UNIX:
+        return f"using {client.getsockname()}"
+    return f"from host {parse_host(client.getpeername()[0])}"

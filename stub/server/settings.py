@@ -1,0 +1,42 @@
+"""What the command line asks for."""
+
+from dataclasses import dataclass
+
+from stub.server.access import Access
+from stub.server.address import Address
+from stub.targets.requests import Launch
+
+# What `--disable` can turn off.
+MECHANISMS = {
+    "perf": "hardware triggers through perf_event_open; ptrace sets them instead",
+    "hardware": "hardware triggers of every kind",
+}
+
+# What `--disable-packet` can turn off.
+PACKETS = {
+    "vCont": "every vCont packet",
+    "vConts": "single steps through vCont",
+    "T": "T stop replies; S replies are sent instead",
+    "Tthread": "the thread field of T stop replies",
+    "qC": "the query for the current thread",
+    "qfThreadInfo": "the thread list",
+    "threads": "vCont, Tthread, qC and qfThreadInfo together",
+}
+THREAD_PACKETS = frozenset({"vCont", "Tthread", "qC", "qfThreadInfo"})
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    address: Address
+    access: Access
+    # The program is b"" when none was given. The other fields apply to later runs too.
+    launch: Launch
+    attach: int | None = None
+    multi: bool = False
+    once: bool = False
+    forward_output: bool = False
+    no_kill: bool = False
+    # Keys of MECHANISMS.
+    disabled: frozenset[str] = frozenset()
+    # Keys of PACKETS, with `threads` replaced by its members.
+    disabled_packets: frozenset[str] = frozenset()

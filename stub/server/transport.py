@@ -1,0 +1,101 @@
+"""What all transports have in common: an endpoint, which yields connections."""
+
+import os
+import select
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+
+import trio
+
+from stub.diagnostics import say
+
+
+class EndpointError(Exception):
+    """COMM cannot be opened. The message gives the cause and the cure."""
+
+
+class Connection:
+    """The non-blocking descriptors of one client, from which nothing has been read yet."""
+
+    def __init__(
+        self,
+        read_fd: int,
+        write_fd: int,
+        origin: str,
+        before_close: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.read_fd = read_fd
+        self.write_fd = write_fd
+        self.closed = False
+        self._origin = origin
+        self._before_close = before_close
+
+    def announce(self) -> None:
+        say(f"Remote debugging {self._origin}")
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._before_close()
+            for fd in {self.read_fd, self.write_fd}:
+                os.close(fd)
+
+
+Channel = trio.MemorySendChannel[Connection]
+
+
+async def hand_over(connection: Connection, channel: Channel) -> None:
+    """Send a connection, which its receiver must then close. Close it if nobody takes it."""
+    taken = False
+    try:
+        with suppress(trio.BrokenResourceError):
+            await channel.send(connection)
+            taken = True
+    finally:
+        if not taken:
+            connection.close()
+
+
+def can_wait_on(fd: int) -> bool:
+    """False for files and devices such as /dev/null, which epoll refuses."""
+    with select.epoll() as poller:
+        try:
+            poller.register(fd)
+        except PermissionError:
+            return False
+    return True
+
+
+class Endpoint(ABC):
+    is_stdio = False
+
+    def __init__(self, status: str = "") -> None:
+        self.closed = False
+        self._status = status
+        self._admitting = trio.CancelScope()
+
+    def announce(self) -> None:
+        """Tell launchers that a client can connect. Only sockets have a line for that."""
+        if self._status:
+            say(self._status)
+
+    async def admit(self, channel: Channel) -> None:
+        """Send each client that may debug to `channel`, until cancelled. Call this once."""
+        with self._admitting:
+            await trio.lowlevel.checkpoint()
+            await self._admit(channel)
+        await trio.sleep_forever()
+
+    def close(self) -> None:
+        """Take no more clients, even if `admit` is running. One already taken carries on."""
+        if not self.closed:
+            self.closed = True
+            self._admitting.cancel()
+            self._release()
+
+    @abstractmethod
+    async def _admit(self, channel: Channel) -> None: ...
+
+    @abstractmethod
+    def _release(self) -> None: ...
