@@ -1,0 +1,114 @@
+"""Measure trapline against gdbserver, through a real gdb over TCP.
+
+The two take turns for a few rounds, and the table shows their medians. The ratio
+is the candidate's figure divided by the reference's. Each run's result is checked,
+and a wrong one fails its row. It all runs in private network and PID namespaces.
+
+Exit status: 0 if every row ran and met its goal, 1 if not, 2 if the run could not
+be made. A quick run is too short to judge by, so only a failed row gives 1.
+"""
+
+import argparse
+import fnmatch
+import statistics
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from common.checkout import GDBSERVER_18, TRAPLINE, CannotRun, executable, set_up
+from common.namespaces import is_isolated, restart_isolated
+
+from . import table
+from .processes import Failed
+from .rig import Rig
+from .row import Row
+from .rows import ROWS
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("globs", nargs="*", metavar="ROW-GLOB", help="run matching rows, as in 'dump-*'")
+    add("--server", default=TRAPLINE, metavar="PATH", help="the candidate (default: trapline)")
+    add("--gdbserver", default=GDBSERVER_18, metavar="PATH", help="the reference (default: 18)")
+    add("--gdb", default="/usr/bin/gdb", metavar="PATH", help="the client (default: %(default)s)")
+    add("--rounds", type=int, metavar="N", help="turns for each server (default: 3)")
+    add("--quick", action="store_true", help="one round, with a tenth of the work")
+    add("--list", action="store_true", help="print the names of the rows")
+    args = parser.parse_args()
+    if args.rounds is None:
+        args.rounds = 1 if args.quick else 3
+    if args.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    return args
+
+
+def select(globs: list[str]) -> list[Row]:
+    names = [row.name for row in ROWS]
+    chosen = set()
+    for glob in globs or ["*"]:
+        matching = fnmatch.filter(names, glob.lower())
+        if not matching:
+            raise CannotRun(f"no row matches {glob}; --list shows the rows")
+        chosen.update(matching)
+    return [row for row in ROWS if row.name in chosen]
+
+
+def medians(row: Row, rig: Rig, candidate: str, reference: str, rounds: int) -> list[float]:
+    """Measure the two in turn, so that a drift in the machine's speed hits both alike."""
+    sides = {
+        "candidate": (row.measure, candidate),
+        "reference": (row.reference or row.measure, reference),
+    }
+    figures: dict[str, list[float]] = {side: [] for side in sides}
+    for _ in range(rounds):
+        for side, (measure, server) in sides.items():
+            try:
+                figures[side].append(measure(rig, server))
+            except Failed as error:
+                raise Failed(f"with the {side}: {error}") from error
+    return [statistics.median(values) for values in figures.values()]
+
+
+def run_row(row: Row, rig: Rig, candidate: str, reference: str, rounds: int) -> str:
+    """Print one row, and return its verdict."""
+    try:
+        figures = medians(row, rig, candidate, reference, rounds)
+    except Failed as error:
+        table.print_failure(row, str(error))
+        return "failed"
+    verdict = ("met" if row.goal.met(*figures) else "missed") if row.goal else ""
+    table.print_row(row, *figures, verdict)
+    return verdict
+
+
+def describe(role: str, program: str) -> None:
+    answer = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    version = answer.partition("\n")[0]
+    print(f"{role}: {version} ({program})")
+
+
+def main() -> int:
+    args = parse_arguments()
+    rows = select(args.globs)
+    if args.list:
+        print("\n".join(row.name for row in rows))
+        return 0
+    if not is_isolated():
+        set_up("bench")
+        restart_isolated()
+    if args.gdbserver == GDBSERVER_18 and not GDBSERVER_18.exists():
+        raise CannotRun("gdbserver 18 is not installed; name another reference with --gdbserver")
+    gdb, candidate, reference = map(executable, (args.gdb, args.server, args.gdbserver))
+    for role, program in {"client": gdb, "candidate": candidate, "reference": reference}.items():
+        describe(role, program)
+    print("A quick run: a tenth of the work, so the figures are rough.\n" if args.quick else "")
+    table.print_heading()
+    with tempfile.TemporaryDirectory(prefix="trapline-bench-") as work:
+        rig = Rig(gdb, Path(work), args.quick)
+        verdicts = Counter(run_row(row, rig, candidate, reference, args.rounds) for row in rows)
+    print(f"\n{verdicts['met']} met, {verdicts['missed']} missed, {verdicts['failed']} failed")
+    return 1 if verdicts["failed"] or (verdicts["missed"] and not args.quick) else 0

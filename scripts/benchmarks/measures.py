@@ -1,0 +1,106 @@
+"""Ways to turn runs into one figure. Each is called with the rig and a server."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from common.checkout import PYTHON
+
+from .processes import Failed, wall_time
+from .rig import Rig
+from .scenario import Outcome, Scenario, run
+
+Measure = Callable[[Rig, str], float]
+
+MB = 1_000_000
+QUICK_DIVISOR = 10  # --quick does this much less work
+LARGEST_AMOUNT = 10**12
+LAUNCHES = 5
+
+
+@dataclass(frozen=True)
+class Rate:
+    """Units of work a second, with an amount that keeps this server busy for `seconds`."""
+
+    scenario: Scenario
+    seconds: float = 0.5
+    units: float = 1  # done for each of the scenario's {n}
+    undebugged: bool = False
+
+    def __call__(self, rig: Rig, server: str) -> float:
+        key = (self, server)
+        if key in rig.amounts:
+            seconds = self.time(rig, server, rig.amounts[key])
+        else:
+            rig.amounts[key], seconds = self.calibrate(rig, server)
+        return self.units * rig.amounts[key] / seconds
+
+    def time(self, rig: Rig, server: str, amount: int) -> float:
+        if self.undebugged:
+            return wall_time(self.scenario.command(rig, amount))
+        return run(self.scenario, rig, server, amount).seconds
+
+    def calibrate(self, rig: Rig, server: str) -> tuple[int, float]:
+        """Raise the amount until a run is long enough; return that amount and its time."""
+        enough = self.seconds / (QUICK_DIVISOR if rig.quick else 1)
+        amount = 10
+        while (seconds := self.time(rig, server, amount)) < enough:
+            # Aim a little high, or fixed costs would leave every try just short.
+            amount = int(amount * 1.25 * enough / seconds)
+            if amount > LARGEST_AMOUNT:
+                raise Failed("the time does not grow with the amount of work")
+        return amount, seconds
+
+
+@dataclass(frozen=True)
+class Microseconds:
+    """The time that one unit of a rate takes."""
+
+    rate: Rate
+
+    def __call__(self, rig: Rig, server: str) -> float:
+        return 1e6 / self.rate(rig, server)
+
+
+@dataclass(frozen=True)
+class FixedRate:
+    """Units of work a second, with the same amount for every server."""
+
+    scenario: Scenario
+    amount: int
+    with_start_up: bool = False
+
+    def __call__(self, rig: Rig, server: str) -> float:
+        amount = self.amount // (QUICK_DIVISOR if rig.quick else 1)
+        outcome = run(self.scenario, rig, server, amount)
+        return amount / (outcome.seconds + (outcome.start_up if self.with_start_up else 0))
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """Megabytes of the scenario's data a second."""
+
+    scenario: Scenario
+
+    def __call__(self, rig: Rig, server: str) -> float:
+        size = self.scenario.data.size // (QUICK_DIVISOR if rig.quick else 1)
+        scenario = replace(self.scenario, data=self.scenario.data._replace(size=size))
+        return size / MB / run(scenario, rig, server, 1).seconds
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Something other than speed, read off a run; the median of several if it is noisy."""
+
+    scenario: Scenario
+    read: Callable[[Outcome], float]
+    runs: int = 1
+
+    def __call__(self, rig: Rig, server: str) -> float:
+        outcomes = (run(self.scenario, rig, server, 1) for _ in range(self.runs))
+        return statistics.median(map(self.read, outcomes))
+
+
+def import_trio_milliseconds(rig: Rig, server: str) -> float:
+    command = [str(PYTHON), "-c", "import trio"]
+    return 1000 * statistics.median(wall_time(command) for _ in range(LAUNCHES))

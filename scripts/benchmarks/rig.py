@@ -1,0 +1,56 @@
+"""What all rows share in one run: the tools, a scratch directory, and the files made in it."""
+
+import random
+import subprocess
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+PROGRAMS = Path(__file__).with_name("programs")
+PAGE = 4096
+
+
+class Data(NamedTuple):
+    """The contents of an input file."""
+
+    size: int
+    compressible: bool = False
+
+    def generate(self) -> bytes:
+        generator = random.Random(self.size)
+        if not self.compressible:
+            return generator.randbytes(self.size)
+        # Like a sparse heap: a short record at the start of each page, and then zeros.
+        pages = (generator.randbytes(64).ljust(PAGE, b"\0") for _ in range(0, self.size, PAGE))
+        return b"".join(pages)[: self.size]
+
+
+@dataclass
+class Rig:
+    gdb: str
+    work: Path
+    quick: bool
+    amounts: dict[Hashable, int] = field(default_factory=dict)  # calibrated in the first round
+    results: dict[tuple[str, ...], str] = field(default_factory=dict)  # of undebugged runs
+
+    def program(self, name: str) -> str:
+        path = self.work / name
+        if not path.exists():
+            source = PROGRAMS / f"{name}.c"
+            subprocess.run(["gcc", "-g", "-O0", "-pthread", "-o", path, source], check=True)
+        return str(path)
+
+    def input_file(self, data: Data) -> Path:
+        path = self.work / f"input-{data.size}-{data.compressible}"
+        if not path.exists():
+            path.write_bytes(data.generate())
+        return path
+
+    def undebugged_result(self, command: list[str]) -> str:
+        """Return the last line that a program prints when it runs by itself."""
+        key = tuple(command)
+        if key not in self.results:
+            output = subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True)
+            self.results[key] = output.splitlines()[-1]
+        return self.results[key]
