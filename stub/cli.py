@@ -152,6 +152,8 @@ def _separate(parser: _Parser, arguments: Sequence[str]) -> tuple[list[str], lis
 def _whole_option(parser: _Parser, word: str, following: Iterator[str]) -> str:
     name, equals, value = word.partition("=")
     name = "--help" if name == "-h" else parser.complete(name)
+    if value == "--":  # argparse would drop it
+        raise ValueError(f"{name} needs a value other than '--'")
     if name == "--wrapper":
         return f"{name}={_wrapper_words([value] if equals else [], following)}"
     if equals:
