@@ -34,5 +34,5 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         syscalls=abi.amd64_syscalls(named) if long_mode else abi.i386_syscalls(named),
         tls=abi.amd64_tls(named) if long_mode else abi.i386_tls(named),
         triggers=debug_registers.trigger_model(word_size, (flags, _RESUME_FLAG)),
-        instructions=X86Instructions(word_size),
+        instructions=X86Instructions(word_size, layout),
     )

@@ -1,21 +1,74 @@
 """The memory that x86 instructions touch."""
 
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
 from stub.targets.arch.instructions import Access, PlainStore, RegisterReader
+from stub.targets.arch.x86.operands import Instruction
+from stub.targets.arch.x86.xsave import XsaveLayout
+
+_CACHED = 4096
+# How much code `past_write` uses if it is given that much. More makes its reading surer.
+_LOOK_BACK = 64
 
 
 class X86Instructions:
-    """Every instruction counts as unknown."""
-
     max_length = 15
 
-    def __init__(self, word_size: int) -> None:
+    def __init__(self, word_size: int, layout: XsaveLayout | None) -> None:
         self._word_size = word_size
+        self._layout = layout
+        self._endings = lru_cache(_CACHED)(self._find_endings)
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
-        return None
+        instruction = self._decode(code[: self.max_length])
+        return instruction.accesses(pc, read) if instruction else None
 
     def plain_store(self, code: bytes, pc: int, read: RegisterReader) -> PlainStore | None:
-        return None
+        instruction = self._decode(code[: self.max_length])
+        if not instruction or not instruction.operands or instruction.stored is None:
+            return None
+        target, stored = instruction.operands[0], instruction.stored
+        value = stored if isinstance(stored, int) else stored.value(read)
+        data = (value % (1 << 8 * target.size)).to_bytes(target.size, "little")
+        return PlainStore(target.address.value(pc, read), data, pc + instruction.length)
 
     def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
+        """The likeliest reading of `code` that touches `span` at all decides."""
+        for instruction in self._endings(code[-_LOOK_BACK:]):
+            touching = [
+                access
+                for access in instruction.accesses(
+                    pc - instruction.length, instruction.rewind(read)
+                )
+                or ()
+                if access.address < span.stop and span.start < access.address + access.length
+            ]
+            if touching:
+                reads = any(access.reads for access in touching)
+                return next((a._replace(reads=reads) for a in touching if a.writes), None)
         return None
+
+    @cached_property
+    def _decode(self) -> Callable[[bytes], Instruction | None]:
+        from stub.targets.arch.x86.decoder import Decoder  # capstone is slow to import
+
+        return lru_cache(_CACHED)(Decoder(self._word_size, self._layout).decode)
+
+    def _find_endings(self, code: bytes) -> list[Instruction]:
+        """The instructions that can end `code` and run on past it, likeliest first.
+
+        x86 cannot be decoded backwards: `0f 11 00` is a store, and its tail `11 00` an addition.
+        But decoding forwards from a wrong byte soon falls into step, so each byte gets a vote.
+        """
+        last_from: dict[int, Instruction] = {}
+        for start in reversed(range(len(code))):
+            if instruction := self._decode(code[start : start + self.max_length]):
+                end = start + instruction.length
+                if end == len(code):
+                    last_from[start] = instruction
+                elif end in last_from:
+                    last_from[start] = last_from[end]
+        votes = Counter(last for last in last_from.values() if not last.jumps)
+        return sorted(votes, key=lambda last: (votes[last], last.length), reverse=True)

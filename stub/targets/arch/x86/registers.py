@@ -64,7 +64,7 @@ class _Table:
         self._low_vectors = range(16 if self._long_mode else 8)
         self._kernel_order = _KERNEL_ORDER[word_size].split()
         self._general_regset = Regset(NT_PRSTATUS, len(self._kernel_order) * word_size)
-        self._offsets = layout.offsets if layout else {}
+        self._offsets = {n: area.offset for n, area in layout.areas.items()} if layout else {}
         if layout:
             self._state_regset = Regset(NT_X86_XSTATE, layout.size)
         else:

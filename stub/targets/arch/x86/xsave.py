@@ -12,6 +12,7 @@ from stub.diagnostics import warn
 FXSAVE_SIZE = 512
 # The header follows the FXSAVE area. It opens with XSTATE_BV, one bit for each component in use.
 XSTATE_BV = FXSAVE_SIZE
+_HEADER_END = FXSAVE_SIZE + 64
 
 
 class Component(IntEnum):
@@ -26,12 +27,28 @@ class Component(IntEnum):
     PKRU = 9
 
 
-class XsaveLayout(NamedTuple):
-    """The standard, uncompacted format, which ptrace and core files use."""
+class Area(NamedTuple):
+    """One component's place in the standard format, which ptrace and core files use."""
 
+    offset: int
     size: int
-    # The enabled components that lie beyond the FXSAVE area.
-    offsets: Mapping[Component, int]
+    # Whether the compacted format starts it on a multiple of 64.
+    aligned: bool = False
+
+
+class XsaveLayout(NamedTuple):
+    size: int
+    # The enabled components that follow the header, by number.
+    areas: Mapping[int, Area]
+
+    def extent(self, requested: int, compacted: bool) -> int:
+        """How many bytes a save of the components in the mask `requested` spans."""
+        end = _HEADER_END
+        for number, area in sorted(self.areas.items()):
+            if requested >> number & 1:
+                packed = end + (-end % 64 if area.aligned else 0)
+                end = max(end, (packed if compacted else area.offset) + area.size)
+        return end
 
 
 # void probe(uint32_t registers[4]), with eax, ebx, ecx and edx going in and coming out.
@@ -63,8 +80,9 @@ def host_layout() -> XsaveLayout | None:
     if not cpuid(_FEATURES_LEAF, 0).ecx & _OSXSAVE:
         return None
     enabled = xgetbv(0, 0).eax
-    extended = [c for c in Component if c > Component.SSE and enabled >> c & 1]
-    return XsaveLayout(cpuid(_XSAVE_LEAF, 0).ebx, {c: cpuid(_XSAVE_LEAF, c).ebx for c in extended})
+    leaves = {n: cpuid(_XSAVE_LEAF, n) for n in range(Component.YMM_HIGH, 32) if enabled >> n & 1}
+    areas = {n: Area(leaf.ebx, leaf.eax, bool(leaf.ecx & 2)) for n, leaf in leaves.items()}
+    return XsaveLayout(cpuid(_XSAVE_LEAF, 0).ebx, areas)
 
 
 def _runner(instruction: bytes) -> Callable[[int, int], _Result]:

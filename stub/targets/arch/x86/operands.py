@@ -1,0 +1,137 @@
+"""A decoded instruction: all that its bytes say about memory, waiting for register values."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from stub.targets.arch.instructions import Access, RegisterReader
+from stub.targets.arch.x86.xsave import XsaveLayout
+
+_DIRECTION_FLAG = 1 << 10
+
+# Offsets from an operand's address, with lengths. None if they cannot be known.
+Pieces = list[tuple[int, int]] | None
+# Which elements of a vector operand take part, one bit each.
+Mask = Callable[[RegisterReader], int]
+
+
+class Field(NamedTuple):
+    """Some bits of a register, such as `ah`."""
+
+    register: str
+    shift: int
+    bits: int
+
+    def value(self, read: RegisterReader) -> int:
+        return read(self.register) >> self.shift & (1 << self.bits) - 1
+
+
+class Address(NamedTuple):
+    terms: tuple[tuple[str, int], ...]  # register, scale
+    displacement: int
+    mask: int
+    # Whether the displacement counts from the instruction's first byte.
+    relative: bool = False
+    segment_base: str | None = None
+
+    def value(self, pc: int, read: RegisterReader) -> int:
+        address = self.displacement + pc if self.relative else self.displacement
+        for register, scale in self.terms:
+            address += read(register) * scale
+        address &= self.mask
+        if self.segment_base:
+            return (address + read(self.segment_base)) % (1 << 64)
+        return address
+
+
+class Operand(NamedTuple):
+    address: Address
+    size: int
+    reads: bool
+    writes: bool
+    # Set where registers decide which bytes are touched.
+    pieces: Callable[[RegisterReader], Pieces] | None = None
+
+
+class Move(NamedTuple):
+    """A register that the instruction changes. Its old value is `source`'s new one less `step`."""
+
+    register: str
+    source: str
+    step: int
+    # Whether the direction flag reverses the step.
+    directed: bool = False
+
+
+class Instruction(NamedTuple):
+    length: int
+    # None if its accesses are unknown.
+    operands: tuple[Operand, ...] | None
+    moves: tuple[Move, ...] = ()
+    # What it stores, if that is all it does.
+    stored: Field | int | None = None
+    jumps: bool = False
+
+    def accesses(self, pc: int, read: RegisterReader) -> list[Access] | None:
+        if self.operands is None:
+            return None
+        found = []
+        for operand in self.operands:
+            pieces = operand.pieces(read) if operand.pieces else [(0, operand.size)]
+            if pieces is None:
+                return None
+            address = operand.address.value(pc, read)
+            for offset, length in pieces:
+                found.append(Access(address + offset, length, operand.reads, operand.writes))
+        return found
+
+    def rewind(self, read: RegisterReader) -> RegisterReader:
+        """The registers before this instruction, given those after it."""
+        before = {}
+        for move in self.moves:
+            backwards = move.directed and read("eflags") & _DIRECTION_FLAG
+            before[move.register] = read(move.source) + (move.step if backwards else -move.step)
+        return lambda name: before[name] if name in before else read(name)
+
+
+def repeated(count: Field, size: int, read: RegisterReader) -> Pieces:
+    """One iteration of a `rep` instruction, if any are left."""
+    return [(0, size)] if count.value(read) else []
+
+
+def table_entry(index: Field, read: RegisterReader) -> Pieces:
+    return [(index.value(read), 1)]
+
+
+def bit_string(bit: Field, read: RegisterReader) -> Pieces:
+    """The word that holds a bit. The bit's number is signed, and may lead outside the operand."""
+    number = bit.value(read)
+    number -= number >> bit.bits - 1 << bit.bits
+    size = bit.bits // 8
+    return [(number // bit.bits * size, size)]
+
+
+def masked(mask: Mask, element: int, count: int, read: RegisterReader) -> Pieces:
+    """Each run of selected elements."""
+    bits = f"{mask(read) % (1 << count):b}"[::-1]
+    return [(run.start() * element, len(run[0]) * element) for run in re.finditer("1+", bits)]
+
+
+def packed(mask: Mask, element: int, count: int, read: RegisterReader) -> Pieces:
+    """The selected elements, side by side."""
+    selected = (mask(read) % (1 << count)).bit_count()
+    return [(0, selected * element)] if selected else []
+
+
+def sign_bits(number: int, element: int, size: int, read: RegisterReader) -> int:
+    """The mask that the elements of an xmm or ymm register make with their top bits."""
+    vector = read(f"xmm{number}") | (read(f"ymm{number}h") << 128 if size > 16 else 0)
+    return sum((vector >> 8 * element * (n + 1) - 1 & 1) << n for n in range(size // element))
+
+
+def saved_state(
+    layout: XsaveLayout, requested: Field, formats: tuple[bool, ...], read: RegisterReader
+) -> Pieces:
+    """An XSAVE area, if its extent is the same in all the formats that it may have."""
+    extents = {layout.extent(requested.value(read), compacted) for compacted in formats}
+    return [(0, extents.pop())] if len(extents) == 1 else None
