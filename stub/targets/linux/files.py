@@ -1,0 +1,146 @@
+"""Files as a process sees them, whatever its mount namespace, root directory and PID namespace."""
+
+import errno
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from stub.targets.linux.mapped_files import MappedFiles
+from stub.targets.linux.paths import resolve_in_root
+
+_PROCESS_PATH = re.compile(rb"/+proc/+(?:[0-9]+|(self|thread-self))(?=/|$)")
+# A FIFO or a device must not hold up the server, nor a terminal become its own.
+_ALWAYS = os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
+_CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    """Python refuses a zero byte in a path, or a huge number, before the kernel can."""
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        raise OSError(errno.EINVAL, str(error)) from error
+
+
+class OpenFile:
+    """A pipe or a terminal has no offsets: it is read and written in order."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    @_as_os_error()
+    def read(self, offset: int, length: int) -> bytes:
+        try:
+            return os.pread(self._descriptor, length, offset)
+        except OSError as error:
+            if error.errno != errno.ESPIPE:
+                raise
+            return os.read(self._descriptor, length)
+
+    @_as_os_error()
+    def write(self, offset: int, data: bytes) -> int:
+        try:
+            return os.pwrite(self._descriptor, data, offset)
+        except OSError as error:
+            if error.errno != errno.ESPIPE:
+                raise
+            return os.write(self._descriptor, data)
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self._descriptor)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        os.close(descriptor)
+
+
+class _Place(NamedTuple):
+    """Arguments for an `*at` system call."""
+
+    name: bytes
+    follow: bool
+    directory: int | None = None
+
+
+class ProcessFiles:
+    """`proc_dir` gives /proc/TID of a live thread. Without it, the files are trapline's own.
+
+    A process that shares trapline's root also shares its relative paths, as under gdbserver.
+    """
+
+    def __init__(self, proc_dir: Callable[[], str] | None) -> None:
+        self._view = _ProcessView(proc_dir) if proc_dir else None
+
+    def open(self, path: bytes, flags: int = os.O_RDONLY, mode: int = 0) -> OpenFile:
+        exclusive = flags & os.O_CREAT and flags & os.O_EXCL
+        follow = not (exclusive or flags & os.O_NOFOLLOW)
+        with self._locate(path, follow, as_mapped=follow and not flags & _CHANGING) as place:
+            flags |= _ALWAYS if place.follow else _ALWAYS | os.O_NOFOLLOW
+            return OpenFile(os.open(place.name, flags, mode, dir_fd=place.directory))
+
+    def stat(self, path: bytes, follow_symlinks: bool) -> os.stat_result:
+        with self._locate(path, follow_symlinks, as_mapped=follow_symlinks) as place:
+            return os.stat(place.name, dir_fd=place.directory, follow_symlinks=place.follow)
+
+    def readlink(self, path: bytes) -> bytes:
+        with self._locate(path) as place:
+            return os.readlink(place.name, dir_fd=place.directory)
+
+    def unlink(self, path: bytes) -> None:
+        with self._locate(path) as place:
+            os.unlink(place.name, dir_fd=place.directory)
+
+    @contextmanager
+    def _locate(
+        self, path: bytes, follow: bool = False, as_mapped: bool = False
+    ) -> Iterator[_Place]:
+        with _as_os_error(), ExitStack() as held:
+            if self._view is None:
+                yield _Place(path, follow)
+            else:
+                yield self._view.locate(path, follow, as_mapped, held)
+
+
+class _ProcessView:
+    def __init__(self, proc_dir: Callable[[], str]) -> None:
+        self._proc_dir = proc_dir
+        self._mapped = MappedFiles(proc_dir)
+
+    def locate(self, path: bytes, follow: bool, as_mapped: bool, held: ExitStack) -> _Place:
+        directory = self._proc_dir()
+        if match := _PROCESS_PATH.match(path):
+            # The client knows pids only as trapline does, not as a container's /proc does.
+            return _Place(
+                os.fsencode(directory) + path[match.end() :] if match[1] else path, follow
+            )
+        try:
+            shares_root = _shares_root(directory)
+        except PermissionError:
+            # A process that is not dumpable hides its root and its maps, even from its tracer.
+            return _Place(path, follow)
+        if not shares_root:
+            return self._locate_in_root(directory, path, follow, as_mapped, held)
+        link = self._mapped.deleted(os.path.realpath(path)) if as_mapped else None
+        return _Place(link or path, follow)
+
+    def _locate_in_root(
+        self, directory: str, path: bytes, follow: bool, as_mapped: bool, held: ExitStack
+    ) -> _Place:
+        root = os.readlink(os.fsencode(directory) + b"/root").rstrip(b"/")
+        if path.startswith(root + b"/") and path in self._mapped:
+            path = path.removeprefix(root)  # the client took it from /proc
+        # By its plain name first, because its directory may have gone as well.
+        if as_mapped and path.startswith(b"/") and (link := self._mapped.deleted(root + path)):
+            return _Place(link, True)
+        parent, name = held.enter_context(resolve_in_root(directory, path, follow))
+        real_path = os.path.join(os.readlink(b"/proc/self/fd/%d" % parent), name)
+        if as_mapped and (link := self._mapped.deleted(real_path)):
+            return _Place(link, True)
+        return _Place(name, False, parent)
+
+
+def _shares_root(directory: str) -> bool:
+    return all(os.path.samefile(f"{directory}/{n}", f"/proc/self/{n}") for n in ("ns/mnt", "root"))
