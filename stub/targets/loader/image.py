@@ -1,0 +1,108 @@
+"""An ELF file as it lies in memory. This needs no file, so it works for a deleted one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stub.targets import Region, TargetError
+from stub.targets.loader.auxv import AT_ENTRY, AT_PAGESZ, AT_PHDR, AT_PHNUM, read_auxv
+from stub.targets.loader.memory import Memory
+
+PT_LOAD = 1
+PT_DYNAMIC = 2
+PT_INTERP = 3
+PT_PHDR = 6
+PT_TLS = 7
+
+DT_HASH = 4
+DT_STRTAB = 5
+DT_SYMTAB = 6
+DT_SONAME = 14
+DT_DEBUG = 21
+DT_GNU_HASH = 0x6FFFFEF5
+
+_MAX_DYNAMIC_SIZE = 16384
+# p_type and p_vaddr, by word size.
+_SEGMENT_FIELDS = {4: "I4xW20x", 8: "I12xW32x"}
+
+
+class Header(NamedTuple):
+    entry: int
+    segments_offset: int
+    sections_offset: int
+    segment_count: int
+    section_count: int
+    section_names_index: int
+
+
+class Image(NamedTuple):
+    # What the loader added to the addresses in the file.
+    bias: int
+    # The run-time address of the first segment of each type.
+    segments: dict[int, int]
+
+
+def parse_header(memory: Memory, data: bytes) -> Header:
+    layout = memory.layout("24xWWW8xH2xHH")
+    if len(data) < layout.size or not data.startswith(b"\x7fELF"):
+        raise TargetError("no ELF header where a loaded file should start")
+    return Header(*layout.unpack_from(data))
+
+
+def main_image(memory: Memory) -> Image:
+    """The file that the kernel ran. For `ld.so ./prog` that is the loader."""
+    auxv = read_auxv(memory.process)
+    if not auxv.keys() >= {AT_PHDR, AT_PHNUM, AT_ENTRY, AT_PAGESZ}:
+        raise TargetError("the process has no auxiliary vector")
+    table = auxv[AT_PHDR]
+    segments = _segments(memory, table, auxv[AT_PHNUM])
+    if PT_PHDR in segments:
+        return _relocate(memory, segments, table - segments[PT_PHDR])
+    header = _read_header(memory, table - table % auxv[AT_PAGESZ])
+    return _relocate(memory, segments, auxv[AT_ENTRY] - header.entry)
+
+
+def image_at(memory: Memory, regions: Sequence[Region], address: int) -> Image:
+    """The loaded file that holds an address."""
+    holder = region_at(regions, address)
+    starts = [
+        region.start
+        for region in regions
+        if holder and region.path == holder.path and region.offset == 0 and region.start <= address
+    ]
+    if not starts:
+        raise TargetError(f"no file is loaded at {address:#x}")
+    start = max(starts)
+    header = _read_header(memory, start)
+    segments = _segments(memory, start + header.segments_offset, header.segment_count)
+    return _relocate(memory, segments, start - segments.get(PT_LOAD, 0))
+
+
+def region_at(regions: Sequence[Region], address: int) -> Region | None:
+    return next((region for region in regions if region.start <= address < region.end), None)
+
+
+def dynamic_entries(memory: Memory, address: int) -> dict[int, int]:
+    return memory.tagged_values(memory.process.read_memory(address, _MAX_DYNAMIC_SIZE))
+
+
+def dynamic_slot(memory: Memory, address: int, tag: int) -> int | None:
+    """Where the dynamic section at `address` keeps the value of a tag."""
+    for entry in range(address, address + _MAX_DYNAMIC_SIZE, 2 * memory.word_size):
+        found = memory.word(entry)
+        if found in (0, tag):
+            return entry + memory.word_size if found else None
+    return None
+
+
+def _read_header(memory: Memory, address: int) -> Header:
+    return parse_header(memory, memory.read(address, 64))
+
+
+def _segments(memory: Memory, address: int, count: int) -> dict[int, int]:
+    layout = memory.layout(_SEGMENT_FIELDS[memory.word_size])
+    return dict(reversed(list(layout.iter_unpack(memory.read(address, count * layout.size)))))
+
+
+def _relocate(memory: Memory, segments: dict[int, int], bias: int) -> Image:
+    moved = {kind: (address + bias) & memory.mask for kind, address in segments.items()}
+    return Image(bias & memory.mask, moved)

@@ -1,0 +1,70 @@
+"""The loader's lists of loaded files."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from stub.targets import Process, TargetError
+from stub.targets.loader.image import main_image
+from stub.targets.loader.memory import Memory
+from stub.targets.loader.rendezvous import Rendezvous, debug_slot, namespaces
+
+# More files than the kernel's default limit on mappings lets a process load.
+_MAX_LIBRARIES = 65536
+
+
+class Library(NamedTuple):
+    name: bytes
+    link_map: int
+    base: int
+    dynamic: int
+    # The address of its `r_debug`.
+    namespace: int
+
+
+class LibraryList(NamedTuple):
+    main_link_map: int | None
+    libraries: list[Library]
+
+
+def list_libraries(process: Process) -> LibraryList:
+    """The named libraries of every namespace. A corrupt list is cut where it goes wrong."""
+    files = loaded_files(Memory(process))
+    if not files:
+        return LibraryList(None, [])
+    return LibraryList(files[0].link_map, [library for library in files[1:] if library.name])
+
+
+def rendezvous_pointer(process: Process) -> int | None:
+    """The address of the program's DT_DEBUG value, if it has one."""
+    memory = Memory(process)
+    return debug_slot(memory, main_image(memory))
+
+
+def loaded_files(memory: Memory) -> list[Library]:
+    """Every link map in the loader's order, which puts the main program first."""
+    files: dict[int, Library] = {}
+    for rendezvous in namespaces(memory):
+        for library in _walk(memory, rendezvous):
+            if library.link_map in files or len(files) == _MAX_LIBRARIES:
+                break
+            files[library.link_map] = library
+    return list(files.values())
+
+
+def _walk(memory: Memory, rendezvous: Rendezvous) -> Iterator[Library]:
+    previous, link_map = 0, rendezvous.first_link_map
+    with suppress(TargetError):
+        while link_map:
+            base, name, dynamic, following, back_link = memory.unpack("WWWWW", link_map)
+            if back_link != previous:
+                return
+            yield Library(_name(memory, name), link_map, base, dynamic, rendezvous.address)
+            previous, link_map = link_map, following
+
+
+def _name(memory: Memory, address: int) -> bytes:
+    try:
+        return memory.string(address)
+    except TargetError:
+        return b""

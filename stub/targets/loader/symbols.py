@@ -1,0 +1,108 @@
+"""The symbols that a loaded file exports, found through the hash table in its memory image."""
+
+import io
+import struct
+from itertools import count
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from stub.targets import TargetError
+from stub.targets.loader.image import DT_GNU_HASH, DT_HASH, DT_STRTAB, DT_SYMTAB, dynamic_entries
+from stub.targets.loader.memory import Memory
+
+_MAX_TABLE_SIZE = 4 << 20
+_MAX_CHAIN = 10_000
+
+
+class Symbol(NamedTuple):
+    address: int
+    size: int
+
+
+class SymbolEntry(NamedTuple):
+    """One row of an ELF symbol table. Section 0 marks an import."""
+
+    name: int
+    section: int
+    value: int
+    size: int
+
+
+def symbol_entry_size(memory: Memory) -> int:
+    return 8 + 2 * memory.word_size
+
+
+def parse_symbol_entry(memory: Memory, data: bytes, offset: int = 0) -> SymbolEntry:
+    if memory.word_size == 8:
+        return SymbolEntry(*memory.layout("I2xHWW").unpack_from(data, offset))
+    name, value, size, section = memory.layout("IWW2xH").unpack_from(data, offset)
+    return SymbolEntry(name, section, value, size)
+
+
+class ExportedSymbols:
+    """The dynamic symbols of the file with this bias and dynamic section."""
+
+    def __init__(self, memory: Memory, bias: int, dynamic: int) -> None:
+        self._memory = memory
+        self._bias = bias
+        # glibc relocates these entries in place, once it has run. musl never does.
+        self._tables = {
+            tag: value + bias if value < bias else value
+            for tag, value in dynamic_entries(memory, dynamic).items()
+            if tag in (DT_GNU_HASH, DT_HASH, DT_STRTAB, DT_SYMTAB)
+        }
+        if not {DT_STRTAB, DT_SYMTAB} < self._tables.keys():
+            raise TargetError(f"the dynamic section at {dynamic:#x} has no symbol hash table")
+        self._hash_table = self._read_hash_table()
+        self._visits = count()
+
+    def find(self, name: str) -> Symbol | None:
+        self._visits = count()
+        try:
+            found = self._hash_table.get_symbol(name)
+        except (IndexError, ZeroDivisionError, struct.error) as error:
+            raise _corrupt() from error
+        if found is None or found.entry.section == 0:
+            return None
+        return Symbol((self._bias + found.entry.value) & self._memory.mask, found.entry.size)
+
+    def get_symbol(self, index: int) -> SimpleNamespace:
+        """What pyelftools calls for each candidate in a hash chain."""
+        if next(self._visits) > _MAX_CHAIN:
+            raise _corrupt()
+        size = symbol_entry_size(self._memory)
+        data = self._memory.read(self._tables[DT_SYMTAB] + index * size, size)
+        entry = parse_symbol_entry(self._memory, data)
+        name = self._memory.string(self._tables[DT_STRTAB] + entry.name)
+        return SimpleNamespace(name=name.decode("latin-1"), entry=entry)
+
+    def _read_hash_table(self) -> Any:
+        from elftools.common.exceptions import ELFError
+        from elftools.elf.hash import ELFHashTable, GNUHashTable
+        from elftools.elf.structs import ELFStructs
+
+        arch = self._memory.process.arch
+        structs = ELFStructs(arch.byte_order == "little", 8 * arch.word_size)
+        structs.create_basic_structs()
+        structs.create_advanced_structs()
+        tag = DT_GNU_HASH if DT_GNU_HASH in self._tables else DT_HASH
+        start = self._tables[tag]
+        end = min([start + _MAX_TABLE_SIZE, *(a for a in self._tables.values() if a > start)])
+        # The parts of an ELFFile that a hash table uses. A real one needs the section headers.
+        file: Any = SimpleNamespace(
+            stream=io.BytesIO(self._memory.process.read_memory(start, end - start)),
+            structs=structs,
+            elfclass=structs.elfclass,
+            little_endian=structs.little_endian,
+        )
+        symbols: Any = self
+        try:
+            if tag == DT_GNU_HASH:
+                return GNUHashTable(file, 0, symbols)
+            return ELFHashTable(file, 0, None, symbols)
+        except ELFError as error:
+            raise _corrupt() from error
+
+
+def _corrupt() -> TargetError:
+    return TargetError("the symbol hash table of a loaded file is corrupt")
