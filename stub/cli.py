@@ -32,7 +32,7 @@ _MAX_PID = 2**31 - 1
 
 
 def _table(title: str, choices: Mapping[str, str]) -> str:
-    return "\n".join([title, *(f"  {name:<14}{text}" for name, text in choices.items())])
+    return "\n".join([title, *(f"  {name:<15}{text}" for name, text in choices.items())])
 
 
 _PACKET_TABLE = _table("Disableable packets:", PACKETS)

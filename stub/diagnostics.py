@@ -2,16 +2,18 @@
 
 import logging
 import os
+import signal
 import sys
 from contextlib import suppress
 
-COMPONENTS = ("threads", "remote", "event-loop")
+COMPONENTS = ("threads", "remote", "event-loop", "points")
 FORMATS = ("none", "timestamp", "all")
 
 _root = logging.getLogger("trapline")
 threads_log = _root.getChild("threads")
 remote_log = _root.getChild("remote")
 event_loop_log = _root.getChild("event-loop")
+points_log = _root.getChild("points")
 _formatter = logging.Formatter("[%(name)s] %(message)s")
 
 
@@ -23,6 +25,15 @@ def say(line: str) -> None:
 
 def warn(message: str) -> None:
     say(f"trapline: {message}")
+
+
+def announce_end(status: int, number: int) -> None:
+    """gdbserver's words for the end of a program, which launchers look for."""
+    if number:
+        name = signal.Signals(number).name if number in set(signal.Signals) else f"SIG{number}"
+        say(f"\nChild terminated with signal = {number:#x} ({name})")
+    else:
+        say(f"\nChild exited with status {status}")
 
 
 def set_debug(component: str, enabled: bool) -> None:

@@ -10,6 +10,8 @@ from stub.targets.requests import Launch
 MECHANISMS = {
     "perf": "hardware triggers through perf_event_open; ptrace sets them instead",
     "hardware": "hardware triggers of every kind",
+    "kernel-writes": "following system calls to see the kernel write to watched memory",
+    "rewrites": "following system calls to see the program overwrite a breakpoint",
 }
 
 # What `--disable-packet` can turn off.

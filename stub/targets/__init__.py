@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
-from stub.targets.requests import Action, Launch, Point, Policy, Script, ThreadId
+from stub.targets.requests import EVERY_THREAD, Action, Launch, Point, Policy, Script, ThreadId
 from stub.targets.stops import Stop
 
 
@@ -70,9 +70,8 @@ class Thread(Protocol):
     def id(self) -> ThreadId: ...
     @property
     def process(self) -> "Process": ...
-    def name(self) -> bytes: ...
-    def core(self) -> int | None: ...
-    def read_register(self, register: Register) -> bytes: ...
+    def name_and_core(self) -> tuple[bytes, int | None]: ...
+    def read_registers(self, registers: Sequence[Register]) -> list[bytes]: ...
     def write_register(self, register: Register, value: bytes) -> None: ...
     def read_siginfo(self) -> bytes: ...
     def write_siginfo(self, data: bytes) -> None: ...
@@ -83,8 +82,6 @@ class Thread(Protocol):
 
 class Process(Protocol):
     """A process. Memory and regions show the program's bytes and rights, never ours."""
-
-    caught_syscalls: Container[int] | None
 
     @property
     def pid(self) -> int: ...
@@ -104,6 +101,7 @@ class Process(Protocol):
     def write_memory(self, address: int, data: bytes) -> None: ...
     def insert_point(self, point: Point, script: Script) -> None: ...
     def remove_point(self, point: Point) -> None: ...
+    def catch_syscalls(self, numbers: Container[int] | None) -> None: ...
     def point_reports(self) -> Sequence[PointReport]: ...
 
 
@@ -114,7 +112,7 @@ class Target(Protocol):
 
     @property
     def processes(self) -> Mapping[int, Process]: ...
-    def threads(self) -> Sequence[Thread]: ...
+    def threads(self, pattern: ThreadId = EVERY_THREAD) -> Sequence[Thread]: ...
 
     def find_thread(self, pattern: ThreadId) -> Thread | None:
         """The first live thread that matches."""
@@ -130,14 +128,20 @@ class Target(Protocol):
     def detach(self, pid: int) -> None: ...
     def kill(self, pid: int) -> None: ...
 
-    def resume(self, actions: Sequence[Action], exclude: ThreadId | None = None) -> None:
+    def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
         """Apply to each thread, but for `exclude`, the first action that matches it."""
 
     def interrupt(self) -> None:
         """Make a running thread report a stop, as for Ctrl-C."""
 
+    def advance(self) -> None:
+        """Do the work that is due, without waiting, and keep any stops for later."""
+
     def next_stop(self) -> Stop | None:
-        """Do the work that is due, without waiting. In all-stop mode a stop halts every thread."""
+        """Advance, and take a stop if there is one. In all-stop mode that halts every thread."""
+
+    def has_news_to_come(self) -> bool:
+        """Whether there is a process, or the end of one to report."""
 
     def standing_stops(self) -> Sequence[Stop]:
         """Why each stopped thread stands, latest first. In all-stop mode, halts them all."""

@@ -1,7 +1,7 @@
 """What a client can ask of a target. Signal numbers are the kernel's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
@@ -49,6 +49,11 @@ class PointKind(IntEnum):
     def is_watch(self) -> bool:
         return self >= PointKind.WRITE
 
+    @property
+    def command(self) -> str:
+        """The gdb command that sets such a point."""
+        return ("break", "hbreak", "watch", "rwatch", "awatch")[self]
+
 
 class Point(NamedTuple):
     """A breakpoint or watchpoint. A breakpoint's length is that of the trap gdb would use."""
@@ -56,6 +61,10 @@ class Point(NamedTuple):
     kind: PointKind
     address: int
     length: int
+
+    def describe(self) -> str:
+        size = f", {self.length} bytes" if self.kind.is_watch else ""
+        return f"{self.kind.command} at {self.address:#x}{size}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +106,13 @@ class Policy:
     nothing_running: bool = False
     # Report a trap instruction that is not one of ours as a breakpoint, with the PC rewound.
     foreign_traps: bool = False
+    # Whether one stop may name several watched addresses. If not, each gets a stop of its own.
+    several_watch_hits: bool = False
     # Signals delivered without a stop.
     passed_signals: frozenset[int] = frozenset()
     # Signals that may be delivered when the client cannot be asked. None: it has not said.
     program_signals: frozenset[int] | None = None
+
+    def become(self, other: "Policy") -> None:
+        for each in fields(self):
+            setattr(self, each.name, getattr(other, each.name))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from stub.targets.arch.instructions import InstructionSet
@@ -22,6 +23,10 @@ class SyscallAbi:
     result: Register
     numbers: Mapping[str, int]
 
+    @cached_property
+    def names(self) -> dict[int, str]:
+        return {number: name for name, number in self.numbers.items()}
+
 
 @dataclass(frozen=True)
 class TlsAbi:
@@ -39,6 +44,8 @@ class Architecture:
     triple: str
     word_size: int
     byte_order: Literal["little", "big"]
+    # No mapping of a program reaches above this address.
+    user_limit: int
     register_file: RegisterFile
     pc: Register
     sp: Register
@@ -47,6 +54,9 @@ class Architecture:
     trap: bytes
     # How far past a trap instruction the PC is when the thread stops.
     trap_pc_advance: int
+    # The `si_code` of the SIGTRAP for a trap instruction, and those for a finished step.
+    trap_code: int
+    step_codes: frozenset[int]
     syscalls: SyscallAbi
     tls: TlsAbi
     triggers: TriggerModel

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 # The value of a register, by the name it has in the register file.
 RegisterReader = Callable[[str], int]
 
+LOOKBACK = 64
+
 
 class Access(NamedTuple):
     """Memory that one execution of an instruction touches."""
@@ -36,5 +38,6 @@ class InstructionSet(Protocol):
     def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
         """The write into `span` by the instruction that ends `code`, just run, if it made one.
 
-        `pc` is the address that follows `code`.
+        `pc` is the address that follows `code`. Decoding backwards is sure only given LOOKBACK
+        bytes, and cannot see a call's push.
         """

@@ -25,12 +25,15 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         triple="x86_64-pc-linux-gnu" if long_mode else "i386-pc-linux-gnu",
         word_size=word_size,
         byte_order="little",
+        user_limit=1 << (56 if long_mode else 32),
         register_file=registers,
         pc=named["rip" if long_mode else "eip"],
         sp=named["rsp" if long_mode else "esp"],
         expedited=registers.registers[: registers.registers.index(flags) + 1],
         trap=b"\xcc",
         trap_pc_advance=1,
+        trap_code=0x80,  # SI_KERNEL
+        step_codes=frozenset({1, 2}),  # TRAP_BRKPT after a system call, else TRAP_TRACE
         syscalls=abi.amd64_syscalls(named) if long_mode else abi.i386_syscalls(named),
         tls=abi.amd64_tls(named) if long_mode else abi.i386_tls(named),
         triggers=debug_registers.trigger_model(word_size, (flags, _RESUME_FLAG)),

@@ -1,0 +1,9 @@
+"""Aligned text for the commands that list things."""
+
+from collections.abc import Iterable, Sequence
+
+
+def render(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [[str(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)

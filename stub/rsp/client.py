@@ -1,0 +1,82 @@
+"""What one connected client has said and selected. Every handler is given this."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from stub.rsp.syntax import BadPacket
+from stub.targets import File, Process, Target, Thread
+from stub.targets.requests import ALL, ANY, Launch, ThreadId
+from stub.targets.stops import Stop
+
+ANY_THREAD = ThreadId(ANY, ANY)
+
+
+@dataclass(slots=True)
+class ServerState:
+    """What lasts from one client to the next."""
+
+    # The program and arguments of the latest run, with the command line's other choices.
+    launch: Launch
+    disabled_packets: frozenset[str] = frozenset()
+    no_kill: bool = False
+    exit_requested: bool = False
+
+
+class OpenFile(NamedTuple):
+    file: File
+    # Where the latest read ended, and how much it was allowed.
+    end: int = -1
+    allowance: int = 0
+
+
+@dataclass(slots=True)
+class Client:
+    target: Target
+    server: ServerState
+    launch: Launch
+    features: frozenset[bytes] = frozenset()
+    reads_xml_registers: bool = False
+    is_lldb: bool = False
+    lldb_error_text: bool = False
+    extended: bool = False
+    acknowledges: bool = True
+    hanging_up: bool = False
+
+    selected: ThreadId = ANY_THREAD  # for registers and memory
+    selected_to_run: ThreadId = ANY_THREAD  # for the packets that predate vCont
+
+    # All-stop: a resume packet awaits its stop reply.
+    waiting: bool = False
+    # Non-stop: the stop that was sent last and is not yet acknowledged, and those to follow it.
+    notified: Stop | None = None
+    backlog: deque[Stop] = field(default_factory=deque)
+    takes_notifications: bool = False
+
+    console: list[bytes] = field(default_factory=list)  # to print ahead of the next reply
+    documents: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)
+    unlisted_threads: list[ThreadId] = field(default_factory=list)
+    files: dict[int, OpenFile] = field(default_factory=dict)
+    file_system: int = 0
+
+    def thread(self, pattern: ThreadId | None = None) -> Thread:
+        pattern = pattern or self.selected
+        thread = self.target.find_thread(pattern)
+        if thread is None:
+            known = self.target.processes and pattern.tid > 0
+            raise BadPacket(f"there is no thread {pattern.tid}" if known else "nothing is running")
+        return thread
+
+    def process(self) -> Process:
+        """The selected thread's process, even if that thread has exited."""
+        return self.target.processes.get(self.selected.pid) or self.any_thread().process
+
+    def any_thread(self) -> Thread:
+        return (
+            self.target.find_thread(self.selected)
+            or self.target.find_thread(ThreadId(self.selected.pid, ALL))
+            or self.thread(ANY_THREAD)
+        )
+
+    def thread_text(self, thread: ThreadId) -> bytes:
+        return b"p%x.%x" % thread if b"multiprocess+" in self.features else b"%x" % thread.tid

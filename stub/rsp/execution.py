@@ -1,0 +1,125 @@
+"""Resuming and interrupting threads, and asking why they stopped."""
+
+from collections import deque
+from functools import lru_cache, partial
+
+from stub.rsp.client import Client
+from stub.rsp.signals import parse_signal, parse_signal_set
+from stub.rsp.stop_replies import stop_reply
+from stub.rsp.syntax import OK, BadPacket, flag, number, number_list, numbers, shown, thread_id
+from stub.targets.requests import EVERY_THREAD, Action, Motion
+from stub.targets.stops import Spawned
+
+_MOTIONS = {b"c": Motion.CONTINUE, b"s": Motion.STEP, b"t": Motion.STOP}
+_EVERY_SYSCALL = range(1 << 32)
+# gdb repeats a handful of short packets at every stop.
+_CACHED_LENGTH = 256
+
+
+def list_actions(client: Client, _: bytes) -> bytes:
+    return b"vCont;c;C;t" + b";s;S;r" * ("vConts" not in client.server.disabled_packets)
+
+
+def _parse_action(text: bytes) -> Action:
+    verb, colon, target = text.partition(b":")
+    threads = thread_id(target) if colon else EVERY_THREAD
+    letter, operand = verb[:1], verb[1:]
+    if letter in _MOTIONS and not operand:
+        return Action(threads, _MOTIONS[letter])
+    if letter in (b"C", b"S"):
+        return Action(threads, _MOTIONS[letter.lower()], parse_signal(operand))
+    if letter == b"r":
+        return Action(threads, Motion.STEP, step_range=range(*numbers(operand, 2)))
+    raise BadPacket(f"unknown vCont action {shown(verb)}")
+
+
+_parse_usual_action = lru_cache(maxsize=256)(_parse_action)
+_parse_usual_signals = lru_cache(maxsize=16)(parse_signal_set)
+
+
+def resume(client: Client, arguments: bytes) -> bytes | None:
+    parse = _parse_usual_action if len(arguments) < _CACHED_LENGTH else _parse_action
+    return _resume(client, [parse(text) for text in arguments.split(b";")])
+
+
+def _resume(client: Client, actions: list[Action]) -> bytes | None:
+    target = client.target
+    if not target.policy.non_stop:
+        if not target.has_news_to_come():
+            raise BadPacket("nothing is running")
+        target.resume(actions)
+        client.waiting = True
+        return None
+    # The client has yet to see these stop, so it cannot mean them.
+    unseen = [stop for stop in (client.notified, *client.backlog) if stop]
+    children = [stop.child for stop in unseen if isinstance(stop, Spawned)]
+    target.resume(actions, [stop.thread for stop in unseen] + children)
+    client.takes_notifications = True
+    return OK
+
+
+def _resume_selected(
+    motion: Motion, with_signal: bool, client: Client, arguments: bytes
+) -> bytes | None:
+    signal, _, address = arguments.partition(b";") if with_signal else (b"0", b"", arguments)
+    alone = client.selected_to_run.tid > 0
+    thread = client.thread(client.selected_to_run) if alone else client.any_thread()
+    actions = [Action(thread.id, motion, parse_signal(signal))]
+    if address:
+        arch = thread.process.arch
+        pc = number(address) % (1 << 8 * arch.pc.size)
+        thread.write_register(arch.pc, pc.to_bytes(arch.pc.size, arch.byte_order))
+    return _resume(client, actions if alone else [*actions, Action(EVERY_THREAD, Motion.CONTINUE)])
+
+
+go = partial(_resume_selected, Motion.CONTINUE, False)
+go_with_signal = partial(_resume_selected, Motion.CONTINUE, True)
+step = partial(_resume_selected, Motion.STEP, False)
+step_with_signal = partial(_resume_selected, Motion.STEP, True)
+
+
+def interrupt(client: Client, _: bytes) -> bytes:
+    client.target.interrupt()
+    return OK
+
+
+def why_stopped(client: Client, _: bytes) -> bytes | None:
+    target = client.target
+    stops = target.standing_stops()
+    client.waiting = False
+    if target.policy.non_stop:
+        client.takes_notifications = True
+        client.backlog = deque(stops)
+        return next_notification(client, b"")
+    if stops:
+        return stop_reply(client, stops[0])
+    if target.has_news_to_come():  # the last process is on its way out
+        return _resume(client, [])
+    return b"W00"
+
+
+def next_notification(client: Client, _: bytes) -> bytes:
+    if not client.target.policy.non_stop:
+        return OK
+    stop = client.notified = (
+        client.backlog.popleft() if client.backlog else client.target.next_stop()
+    )
+    return stop_reply(client, stop) if stop else OK
+
+
+def pass_signals(client: Client, arguments: bytes) -> bytes:
+    parse = _parse_usual_signals if len(arguments) < _CACHED_LENGTH else parse_signal_set
+    client.target.policy.passed_signals = parse(arguments)
+    return OK
+
+
+def set_program_signals(client: Client, arguments: bytes) -> bytes:
+    client.target.policy.program_signals = parse_signal_set(arguments)
+    return OK
+
+
+def catch_syscalls(client: Client, arguments: bytes) -> bytes:
+    enabled, _, listed = arguments.partition(b";")
+    wanted = frozenset(number_list(listed)) or _EVERY_SYSCALL
+    client.process().catch_syscalls(wanted if flag(enabled) else None)
+    return OK

@@ -1,0 +1,65 @@
+"""Setting up a connection, and the monitor."""
+
+from stub import monitor
+from stub.rsp.client import Client
+from stub.rsp.framing import PACKET_SIZE
+from stub.rsp.syntax import OK, flag, hex_bytes
+from stub.targets import TargetError
+
+# Announced only to a client that has offered them.
+_MUTUAL = (
+    b"multiprocess+", b"swbreak+", b"hwbreak+", b"fork-events+", b"vfork-events+",
+    b"exec-events+", b"no-resumed+", b"error-message+", b"single-inf-arg+", b"multi-wp-addr+",
+)  # fmt: skip
+
+
+def negotiate(client: Client, offer: bytes, ours: list[bytes]) -> bytes:
+    # Scripts send a bare qSupported at any time, only to read the answer.
+    if offer:
+        _take_offer(client, offer.split(b";"))
+    mutual = [feature for feature in _MUTUAL if feature in client.features]
+    return b";".join([b"PacketSize=%x" % PACKET_SIZE, *ours, *mutual])
+
+
+def _take_offer(client: Client, offered: list[bytes]) -> None:
+    features = client.features = frozenset(offered)
+    client.reads_xml_registers = any(item.startswith(b"xmlRegisters=") for item in features)
+    policy = client.target.policy
+    policy.forks = {b"fork-events+", b"multiprocess+"} <= features
+    policy.vforks = {b"vfork-events+", b"multiprocess+"} <= features
+    policy.nothing_running = b"no-resumed+" in features
+    policy.foreign_traps = b"swbreak+" in features
+    policy.several_watch_hits = b"multi-wp-addr+" in features
+
+
+def stop_acknowledging(client: Client, _: bytes) -> bytes:
+    client.acknowledges = False
+    return OK
+
+
+def enter_extended_mode(client: Client, _: bytes) -> bytes:
+    client.extended = True
+    return OK
+
+
+def set_non_stop(client: Client, arguments: bytes) -> bytes:
+    client.target.policy.non_stop = flag(arguments)
+    return OK
+
+
+def want_no_symbols(_client: Client, _: bytes) -> bytes:
+    """trapline reads symbols from the process, which saves a round trip for each."""
+    return OK
+
+
+def run_monitor_command(client: Client, arguments: bytes) -> bytes:
+    line = hex_bytes(arguments).decode(errors="replace")
+    process = client.process() if client.target.threads() else None
+    context = monitor.Context(process)
+    try:
+        client.console.append(monitor.run(context, line).encode())
+    except (monitor.CommandError, TargetError) as error:
+        client.console.append(f"{error}\n".encode())
+        return b"E01"
+    client.server.exit_requested |= context.exit_requested
+    return OK

@@ -1,0 +1,76 @@
+"""Reading, writing, searching and checksumming memory."""
+
+import zlib
+from binascii import hexlify
+from collections.abc import Iterator
+
+from stub.rsp.client import Client
+from stub.rsp.framing import PACKET_SIZE, escape, unescape
+from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number, numbers
+from stub.targets import Process
+
+_CHUNK = 1 << 20
+_BITS_REVERSED = bytes(int(f"{value:08b}"[::-1], 2) for value in range(256))
+
+
+def _read(client: Client, arguments: bytes) -> bytes:
+    """A reply may be short, and the client then asks for the rest."""
+    address, length = numbers(arguments, 2)
+    return client.process().read_memory(address, min(length, PACKET_SIZE))
+
+
+def read_hex(client: Client, arguments: bytes) -> bytes:
+    return hexlify(_read(client, arguments))
+
+
+def read_binary(client: Client, arguments: bytes) -> bytes:
+    # lldb's probe, `x0,0`, does not get the `OK` that would select its form without the prefix.
+    return b"b" + escape(_read(client, arguments))
+
+
+def _write(client: Client, header: bytes, data: bytes) -> bytes:
+    address, length = numbers(header, 2)
+    if length != len(data):
+        raise BadPacket(f"the packet promises {length} bytes and holds {len(data)}")
+    if data:
+        client.process().write_memory(address, data)
+    return OK
+
+
+def write_hex(client: Client, arguments: bytes) -> bytes:
+    header, text = fields(arguments, b":", 2)
+    return _write(client, header, hex_bytes(text))
+
+
+def write_binary(client: Client, arguments: bytes) -> bytes:
+    header, text = fields(arguments, b":", 2)
+    return _write(client, header, unescape(text))
+
+
+def _chunks(process: Process, address: int, length: int) -> Iterator[bytes]:
+    end = address + length
+    while address < end:
+        chunk = process.read_memory(address, min(_CHUNK, end - address))
+        address += len(chunk)
+        yield chunk
+
+
+def search(client: Client, arguments: bytes) -> bytes:
+    start, length, text = fields(arguments, b";", 3)
+    address, pattern = number(start), unescape(text)
+    window = b""
+    for chunk in _chunks(client.process(), address, number(length)):
+        window += chunk
+        if (index := window.find(pattern)) >= 0:
+            return b"1,%x" % (address + index)
+        passed = max(0, len(window) - len(pattern) + 1)
+        address, window = address + passed, window[passed:]
+    return b"0"
+
+
+def crc(client: Client, arguments: bytes) -> bytes:
+    """gdb's CRC is zlib's, with the bits of every byte and of the result in the other order."""
+    value = 0
+    for chunk in _chunks(client.process(), *numbers(arguments, 2)):
+        value = zlib.crc32(chunk.translate(_BITS_REVERSED), value)
+    return b"C%x" % int(f"{value ^ 0xFFFFFFFF:032b}"[::-1], 2)

@@ -1,0 +1,149 @@
+"""Starting, attaching to, leaving and killing processes."""
+
+import os
+import shlex
+from binascii import hexlify
+from dataclasses import replace
+
+from stub.diagnostics import say, warn
+from stub.rsp.client import ANY_THREAD, Client
+from stub.rsp.stop_replies import stop_reply
+from stub.rsp.syntax import OK, BadPacket, flag, hex_string, process_id
+from stub.targets import Process, TargetError
+from stub.targets.stops import Stop
+
+
+def _named(client: Client, text: bytes) -> Process:
+    if not text:
+        return client.process()
+    pid = process_id(text)
+    if pid in client.target.processes:
+        return client.target.processes[pid]
+    if b"multiprocess+" in client.features:
+        raise BadPacket(f"process {pid} is not being debugged")
+    return client.process()  # gdb has made a number up
+
+
+def is_attached(client: Client, arguments: bytes) -> bytes:
+    return b"%d" % _named(client, arguments).attached
+
+
+def _launch(client: Client, program: bytes, arguments: tuple[bytes, ...] | bytes) -> Stop:
+    server = client.server
+    program = program or server.launch.program
+    if not program:
+        raise BadPacket("no program has been named: use 'set remote exec-file'")
+    server.launch = replace(server.launch, program=program, arguments=arguments)
+    try:
+        stop = client.target.launch(replace(client.launch, program=program, arguments=arguments))
+    except TargetError as error:
+        warn(str(error))  # gdb 13 does not show the reply's text
+        raise
+    client.selected = stop.thread
+    return stop
+
+
+def run(client: Client, arguments: bytes) -> bytes:
+    program, *words = map(hex_string, arguments.split(b";"))
+    as_text = b"single-inf-arg+" in client.features
+    return stop_reply(client, _launch(client, program, b" ".join(words) if as_text else (*words,)))
+
+
+def restart(client: Client, _: bytes) -> None:
+    """This packet has no reply: the client asks with `?`."""
+    _kill_all(client)
+    try:
+        _launch(client, b"", client.server.launch.arguments)
+    except (BadPacket, TargetError) as error:
+        warn(f"cannot restart: {error}")
+
+
+def attach(client: Client, arguments: bytes) -> bytes:
+    stop = client.target.attach(process_id(arguments))
+    client.selected = stop.thread
+    client.takes_notifications = True
+    return OK if client.target.policy.non_stop else stop_reply(client, stop)
+
+
+def _after_leaving(client: Client, pid: int) -> None:
+    if client.selected.pid == pid:
+        client.selected = ANY_THREAD
+    client.selected_to_run = ANY_THREAD
+
+
+def detach(client: Client, arguments: bytes) -> bytes:
+    pid = _named(client, arguments.removeprefix(b";")).pid
+    say(f"Detaching from process {pid}")
+    client.target.detach(pid)
+    _after_leaving(client, pid)
+    return OK
+
+
+def _kill(client: Client, process: Process) -> None:
+    if process.attached and client.server.no_kill:
+        say(f"Detaching from process {process.pid}")
+        client.target.detach(process.pid)
+    else:
+        client.target.kill(process.pid)
+    _after_leaving(client, process.pid)
+
+
+def _kill_all(client: Client) -> None:
+    while client.target.processes:
+        _kill(client, next(iter(client.target.processes.values())))
+
+
+def kill_one(client: Client, arguments: bytes) -> bytes:
+    _kill(client, _named(client, arguments))
+    return OK
+
+
+def kill_all(client: Client, _: bytes) -> bytes | None:
+    """gdb expects no reply. lldb waits for one."""
+    _kill_all(client)
+    client.hanging_up = not client.extended
+    return b"X09" if client.is_lldb else None
+
+
+def program_and_arguments(client: Client, _: bytes) -> bytes:
+    launch = client.server.launch
+    text = launch.arguments
+    if not isinstance(text, bytes):
+        text = os.fsencode(shlex.join(map(os.fsdecode, text)))
+    return b"S;%b;%b;" % (hexlify(launch.program), hexlify(text)) if launch.program else b"U"
+
+
+def set_randomization_off(client: Client, arguments: bytes) -> bytes:
+    client.launch = replace(client.launch, randomize=not flag(arguments))
+    return OK
+
+
+def set_shell(client: Client, arguments: bytes) -> bytes:
+    client.launch = replace(client.launch, use_shell=flag(arguments))
+    return OK
+
+
+def set_directory(client: Client, arguments: bytes) -> bytes:
+    client.launch = replace(client.launch, directory=hex_string(arguments) or None)
+    return OK
+
+
+def reset_environment(client: Client, _: bytes) -> bytes:
+    client.launch = replace(client.launch, environment={})
+    return OK
+
+
+def _change_environment(client: Client, name: bytes, value: bytes | None) -> bytes:
+    client.launch = replace(client.launch, environment={**client.launch.environment, name: value})
+    return OK
+
+
+def set_variable(client: Client, arguments: bytes) -> bytes:
+    name, equals, value = hex_string(arguments).partition(b"=")
+    if not (name and equals):
+        raise BadPacket("expected NAME=VALUE")
+    return _change_environment(client, name, value)
+
+
+def unset_variable(client: Client, arguments: bytes) -> bytes:
+    return _change_environment(client, hex_string(arguments), None)

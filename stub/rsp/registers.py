@@ -1,0 +1,54 @@
+"""Reading and writing registers."""
+
+from binascii import hexlify
+from collections.abc import Sequence
+
+from stub.rsp.client import Client
+from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number
+from stub.targets import Thread
+from stub.targets.arch.registers import Register
+
+
+def _known_to(client: Client, thread: Thread) -> Sequence[Register]:
+    file = thread.process.arch.register_file
+    return file.registers if client.reads_xml_registers else file.assumed_registers
+
+
+def _numbered(thread: Thread, text: bytes) -> Register:
+    registers, index = thread.process.arch.register_file.registers, number(text)
+    if index >= len(registers):
+        raise BadPacket(f"there is no register {index}")
+    return registers[index]
+
+
+def read_all(client: Client, _: bytes) -> bytes:
+    thread = client.thread()
+    return hexlify(b"".join(thread.read_registers(_known_to(client, thread))))
+
+
+def write_all(client: Client, arguments: bytes) -> bytes:
+    thread, data = client.thread(), hex_bytes(arguments)
+    registers = _known_to(client, thread)
+    size = sum(register.size for register in registers)
+    if len(data) != size:
+        raise BadPacket(f"the registers take {size} bytes, not {len(data)}")
+    offset = 0
+    for register in registers:
+        thread.write_register(register, data[offset : offset + register.size])
+        offset += register.size
+    return OK
+
+
+def read_one(client: Client, arguments: bytes) -> bytes:
+    thread = client.thread()
+    return hexlify(thread.read_registers([_numbered(thread, arguments)])[0])
+
+
+def write_one(client: Client, arguments: bytes) -> bytes:
+    thread = client.thread()
+    which, text = fields(arguments, b"=", 2)
+    register, value = _numbered(thread, which), hex_bytes(text)
+    if len(value) != register.size:
+        raise BadPacket(f"{register.name} takes {register.size} bytes, not {len(value)}")
+    thread.write_register(register, value)
+    return OK

@@ -1,0 +1,104 @@
+"""One client's conversation: bytes in, bytes out, and no I/O."""
+
+import re
+from binascii import hexlify
+
+from stub.diagnostics import remote_log
+from stub.rsp import host_io, table
+from stub.rsp.client import Client, ServerState
+from stub.rsp.framing import Decoder, Mark, escape, frame
+from stub.rsp.stop_replies import stop_reply
+from stub.rsp.syntax import UNSUPPORTED, BadPacket
+from stub.targets import Target, TargetError
+from stub.targets.requests import Policy
+
+# A name is one character, or a word and the separator that ends it.
+_NAME = re.compile(rb"(qSearch:memory|[qQv][^:;,]*)[:;,]?|(.)", re.DOTALL)
+_CONSOLE_PIECE = 4096
+_LOGGED = 512
+
+
+class Session:
+    def __init__(self, target: Target, server: ServerState) -> None:
+        self.client = Client(target, server, server.launch)
+        self.feed = (decoder := Decoder()).feed
+        self._decoder = decoder
+        self._target = target
+        self._packets = table.available(self.client)
+        self._last_sent = b""
+        target.policy.become(Policy(execs=True))
+
+    def answer_next(self) -> bytes | None:
+        """What to send for the next thing that the client has said. None: it has said no more."""
+        item = self._decoder.next()
+        if isinstance(item, bytes):
+            ack = b"+" * self.client.acknowledges
+            return ack + self._answer(item)
+        if item is Mark.INTERRUPT:
+            self._target.interrupt()
+        elif item is Mark.NAK and self.client.acknowledges:
+            return self._last_sent
+        elif item is Mark.CORRUPT and self.client.acknowledges:
+            return b"-"
+        elif item in (Mark.CORRUPT, Mark.OVERSIZED):
+            cause = "its checksum is wrong" if item is Mark.CORRUPT else "it is over PacketSize"
+            reply = self._error(f"the packet was dropped: {cause}", always_text=False)
+            return b"+" * self.client.acknowledges + self._packet(reply)
+        return None if item is None else b""
+
+    def _answer(self, payload: bytes) -> bytes:
+        remote_log.debug("<- %.*r", _LOGGED, payload)
+        name = _NAME.match(payload)
+        entry = name and self._packets.get(name[1] or name[2])
+        if not name or not entry:
+            return self._packet(UNSUPPORTED)
+        try:
+            reply = entry.handler(self.client, payload[name.end() :])
+        except (BadPacket, TargetError) as error:
+            reply = self._error(str(error), entry.shows_errors)
+        if reply is None:
+            return b""
+        if self.client.console:
+            text = b"".join(self.client.console)
+            self.client.console.clear()
+            return self.console_output(text) + self._packet(reply)
+        return self._packet(reply)
+
+    def _error(self, message: str, always_text: bool) -> bytes:
+        remote_log.debug("error: %s", message)
+        text = " ".join(message.split()).encode(errors="replace")
+        if self.client.lldb_error_text:
+            return b"E01;" + hexlify(text)
+        if (always_text and not self.client.is_lldb) or b"error-message+" in self.client.features:
+            return b"E." + escape(text)
+        return b"E01"
+
+    def _packet(self, payload: bytes) -> bytes:
+        remote_log.debug("-> %.*r", _LOGGED, payload)
+        self._last_sent = frame(payload)
+        return self._last_sent
+
+    def console_output(self, text: bytes) -> bytes:
+        """Only for a client that is waiting: at other times gdb would take it for a reply."""
+        starts = range(0, len(text), _CONSOLE_PIECE)
+        return b"".join(self._packet(b"O" + hexlify(text[i : i + _CONSOLE_PIECE])) for i in starts)
+
+    def poll(self) -> bytes:
+        """Let the target do what is due, and return any stop that the client should now hear."""
+        client = self.client
+        if client.waiting:
+            if stop := self._target.next_stop():
+                client.waiting = False
+                return self._packet(stop_reply(client, stop))
+        elif self._target.policy.non_stop and client.takes_notifications and not client.notified:
+            if stop := self._target.next_stop():
+                client.notified = stop
+                notification = b"Stop:" + stop_reply(client, stop)
+                remote_log.debug("-> %%%r", notification)
+                return frame(notification, b"%")
+        else:
+            self._target.advance()
+        return b""
+
+    def close(self) -> None:
+        host_io.close_all(self.client)

@@ -1,0 +1,86 @@
+"""Stops, as the client is told of them."""
+
+from binascii import hexlify
+from functools import cache
+from signal import SIGTRAP
+
+from stub.diagnostics import announce_end
+from stub.rsp.client import Client
+from stub.rsp.signals import to_gdb
+from stub.targets import TargetError, Thread, stops
+from stub.targets.arch import Architecture
+from stub.targets.requests import PointKind
+
+_WATCH_KEYS = {PointKind.WRITE: b"watch", PointKind.READ: b"rwatch", PointKind.ACCESS: b"awatch"}
+_BREAK_KEYS = {PointKind.BREAK: b"swbreak", PointKind.HARDWARE_BREAK: b"hwbreak"}
+
+
+def stop_reply(client: Client, stop: stops.Stop) -> bytes:
+    """In all-stop mode, this also selects the thread, as the client assumes."""
+    match stop:
+        case stops.ProcessEnded():
+            return _ending(client, stop)
+        case stops.ThreadExited():
+            return b"w%02x;%b" % (stop.status, client.thread_text(stop.thread))
+        case stops.NothingRunning():
+            return b"N"
+    if not client.target.policy.non_stop:
+        client.selected = stop.thread
+    number = to_gdb(stop.signal if isinstance(stop, stops.Signalled) else SIGTRAP)
+    disabled = client.server.disabled_packets
+    if "T" in disabled:
+        return b"S%02x" % number
+    thread = client.target.find_thread(stop.thread)
+    named = b"" if "Tthread" in disabled else b"thread:%b;" % client.thread_text(stop.thread)
+    return b"T%02x%b%b%b" % (number, _reason(client, stop), _expedited(thread, stop), named)
+
+
+def _ending(client: Client, stop: stops.ProcessEnded) -> bytes:
+    announce_end(stop.status, stop.signal)
+    reply = b"X%02x" % to_gdb(stop.signal) if stop.signal else b"W%02x" % stop.status
+    return reply + b";process:%x" % stop.thread.pid * (b"multiprocess+" in client.features)
+
+
+def _reason(client: Client, stop: stops.Stop) -> bytes:
+    match stop:
+        case stops.BreakpointHit():
+            key = _BREAK_KEYS[stop.kind]
+            return key + b":;" if key + b"+" in client.features else b""
+        case stops.WatchpointHit():
+            return b"".join(b"%b:%x;" % (_WATCH_KEYS[kind], at) for kind, at in stop.hits)
+        case stops.SyscallReached():
+            return b"syscall_%b:%x;" % (b"entry" if stop.entering else b"return", stop.number)
+        case stops.Spawned():
+            return _event(client, stop.how.encode(), client.thread_text(stop.child))
+        case stops.VforkDone():
+            return _event(client, b"vforkdone", b"")
+        case stops.Execed():
+            # Any client but a gdb that has asked takes the key for a register number.
+            asked = b"exec-events+" in client.features
+            return _event(client, b"exec", hexlify(stop.path)) if asked else b"reason:exec;"
+        case stops.ThreadCreated():
+            return b"create:;"
+    return b""
+
+
+def _event(client: Client, key: bytes, value: bytes) -> bytes:
+    return b"%b:%b;" % (key, value) + b"reason:%b;" % key * client.is_lldb
+
+
+@cache
+def _expedited_template(arch: Architecture) -> bytes:
+    registers = arch.register_file.registers
+    return b"".join(b"%x:%%b;" % registers.index(register) for register in arch.expedited)
+
+
+def _expedited(thread: Thread | None, stop: stops.Stop) -> bytes:
+    # After an exec, the client still has the old program's registers in mind.
+    if thread is None or isinstance(stop, stops.Execed):
+        return b""
+    arch = thread.process.arch
+    try:
+        return _expedited_template(arch) % tuple(
+            map(hexlify, thread.read_registers(arch.expedited))
+        )
+    except TargetError:  # it has been killed, which the next stop will say
+        return b""

@@ -1,0 +1,78 @@
+"""Selecting, listing and asking about threads."""
+
+from binascii import hexlify
+
+from stub.rsp.client import Client
+from stub.rsp.syntax import OK, BadPacket, fields, flag, number, shown, thread_id
+from stub.targets.loader.tls import tls_address
+from stub.targets.requests import EVERY_THREAD
+
+OPTION_CLONE, OPTION_EXIT = 1, 2
+_THREADS_PER_REPLY = 4096
+
+
+def select(client: Client, arguments: bytes) -> bytes:
+    purpose, pattern = arguments[:1], thread_id(arguments[1:])
+    if purpose not in (b"g", b"c"):
+        raise BadPacket(f"H selects a thread for g or c, not for {shown(purpose)}")
+    # Keep the present thread if it will do.
+    if pattern.tid <= 0 and purpose == b"g" and pattern.matches(client.selected):
+        return OK
+    if pattern.tid > 0 or (pattern.pid > 0 and purpose == b"g"):
+        pattern = client.thread(pattern).id
+    if purpose == b"g":
+        client.selected = pattern
+    else:
+        client.selected_to_run = pattern
+    return OK
+
+
+def check_alive(client: Client, arguments: bytes) -> bytes:
+    client.thread(thread_id(arguments))
+    return OK
+
+
+def current(client: Client, _: bytes) -> bytes:
+    return b"QC" + client.thread_text(client.any_thread().id)
+
+
+def list_first(client: Client, _: bytes) -> bytes:
+    client.unlisted_threads = [thread.id for thread in client.target.threads()]
+    return list_more(client, b"")
+
+
+def list_more(client: Client, _: bytes) -> bytes:
+    batch = client.unlisted_threads[:_THREADS_PER_REPLY]
+    del client.unlisted_threads[:_THREADS_PER_REPLY]
+    return b"m" + b",".join(map(client.thread_text, batch)) if batch else b"l"
+
+
+def extra_info(client: Client, arguments: bytes) -> bytes:
+    """A gdb without XML has no other way to a thread's name."""
+    name, _ = client.thread(thread_id(arguments)).name_and_core()
+    return b"" if client.reads_xml_registers else hexlify(name or b" ")
+
+
+def thread_local_address(client: Client, arguments: bytes) -> bytes:
+    thread, offset, link_map = fields(arguments, b",", 3)
+    return b"%x" % tls_address(client.thread(thread_id(thread)), number(link_map), number(offset))
+
+
+def set_events(client: Client, arguments: bytes) -> bytes:
+    client.target.policy.thread_events = flag(arguments)
+    return OK
+
+
+def set_options(client: Client, arguments: bytes) -> bytes:
+    settings = []
+    for item in arguments.split(b";"):
+        text, colon, threads = item.partition(b":")
+        options = number(text)
+        if options & ~(OPTION_CLONE | OPTION_EXIT):
+            raise BadPacket(f"unknown thread options {options:#x}")
+        settings.append((options, thread_id(threads) if colon else EVERY_THREAD))
+    for options, pattern in settings:
+        for thread in client.target.threads(pattern):
+            thread.report_clone = bool(options & OPTION_CLONE)
+            thread.report_exit = bool(options & OPTION_EXIT)
+    return OK

@@ -1,0 +1,140 @@
+"""Carries one session's bytes, and wakes it when the target has news.
+
+An `await` costs more than a whole packet, so the link answers in synchronous bursts, and
+leaves it to trio to wait when the client and the target have both gone quiet.
+"""
+
+import os
+import select
+import time
+from collections.abc import Iterable
+
+import trio
+
+from stub.diagnostics import event_loop_log
+from stub.rsp.session import Session
+from stub.server.console import Console
+from stub.server.transport import Connection
+
+_LONGEST_BURST = 0.05
+_QUIET_MILLISECONDS = 5
+# Waking a sleeping process takes longer than gdb does to send its next packet.
+_SPIN_SECONDS = 0.0005 if len(os.sched_getaffinity(0)) > 1 else 0
+_READ_SIZE = 1 << 16
+
+
+async def wait_for_any(readable: Iterable[int | None], writable: Iterable[int] = ()) -> None:
+    async with trio.open_nursery() as nursery:
+
+        async def wait(fd: int, for_writing: bool) -> None:
+            await (trio.lowlevel.wait_writable if for_writing else trio.lowlevel.wait_readable)(fd)
+            nursery.cancel_scope.cancel()
+
+        for fd in readable:
+            if fd is not None:
+                nursery.start_soon(wait, fd, False)
+        for fd in writable:
+            nursery.start_soon(wait, fd, True)
+
+
+class Link:
+    def __init__(
+        self, connection: Connection, session: Session, wakeup_fd: int, console: Console
+    ) -> None:
+        self._read_fd, self._write_fd = connection.read_fd, connection.write_fd
+        self._session = session
+        self._client = session.client
+        self._wakeup_fd = wakeup_fd
+        self._console = console
+        self._sources = [fd for fd in (self._read_fd, wakeup_fd, console.read_fd) if fd is not None]
+        self._poller = select.poll()
+        for fd in self._sources:
+            self._poller.register(fd, select.POLLIN)
+        # While this holds anything, nothing more is read, so a stalled client costs no memory.
+        self._unsent = memoryview(b"")
+        self._broken = False
+
+    async def run(self) -> None:
+        """Return when the client has gone, or is to be hung up on."""
+        while not self._broken:
+            if self._unsent:
+                await wait_for_any([self._wakeup_fd], [self._write_fd])
+                self._client.target.advance()
+                self._flush()
+                self._answer()
+            elif self._is_over():
+                return
+            elif self._burst():
+                await trio.lowlevel.checkpoint()
+            else:
+                event_loop_log.debug("waiting")
+                await wait_for_any(self._sources)
+
+    def _is_over(self) -> bool:
+        return self._broken or self._client.hanging_up or self._client.server.exit_requested
+
+    def _burst(self) -> bool:
+        """Return False if it ended because all was quiet."""
+        deadline = time.monotonic() + _LONGEST_BURST
+        while not (self._unsent or self._is_over()) and (now := time.monotonic()) < deadline:
+            events = self._wait_briefly(now)
+            if not events:
+                return False
+            for fd, _ in events:
+                if fd == self._read_fd:
+                    self._receive()
+                elif not self._unsent:
+                    self._report()
+        return True
+
+    def _wait_briefly(self, now: float) -> list[tuple[int, int]]:
+        poll, until = self._poller.poll, now + _SPIN_SECONDS
+        while time.monotonic() < until:
+            if events := poll(0):
+                return events
+            os.sched_yield()
+        return poll(_QUIET_MILLISECONDS)
+
+    def _receive(self) -> None:
+        try:
+            data = os.read(self._read_fd, _READ_SIZE)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        self._broken = not data
+        self._session.feed(data)
+        self._answer()
+
+    def _answer(self) -> None:
+        session, client = self._session, self._client
+        while not self._unsent and (reply := session.answer_next()) is not None:
+            if reply:
+                self._send(reply)
+            if self._is_over():
+                return
+        if not self._unsent and (client.waiting or client.target.policy.non_stop):
+            self._report()
+
+    def _report(self) -> None:
+        could_print = self._client.waiting
+        news = self._session.poll()
+        if output := self._console.take():
+            if could_print:
+                news = self._session.console_output(output) + news
+            else:
+                self._console.print_here(output)
+        if news:
+            self._send(news)
+
+    def _send(self, data: bytes) -> None:
+        self._unsent = memoryview(data)
+        self._flush()
+
+    def _flush(self) -> None:
+        try:
+            self._unsent = self._unsent[os.write(self._write_fd, self._unsent) :]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._broken = True

@@ -1,0 +1,157 @@
+"""The server's life: start the program, serve one client at a time, and leave all tidy."""
+
+import os
+import signal
+from contextlib import closing, suppress
+
+import trio
+
+from stub.diagnostics import announce_end, say, warn
+from stub.rsp.client import ServerState
+from stub.rsp.session import Session
+from stub.server.console import Console
+from stub.server.endpoints import Connection, Endpoint, EndpointError, open_endpoint
+from stub.server.link import Link, wait_for_any
+from stub.server.settings import Settings
+from stub.targets import TargetError
+from stub.targets.linux.options import Options
+from stub.targets.linux.target import LinuxTarget
+from stub.targets.stops import ProcessEnded
+
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+
+
+def serve(settings: Settings) -> int:
+    """Return trapline's exit status, which does not depend on the program's."""
+    try:
+        console = Console(settings.forward_output)
+        target = LinuxTarget(_target_options(settings, console))
+        with closing(open_endpoint(settings.address, settings.access)) as endpoint:
+            return trio.run(_Service(settings, target, endpoint, console).run)
+    except (EndpointError, TargetError) as error:
+        warn(str(error))
+        say("Exiting")
+        return 1
+
+
+def _target_options(settings: Settings, console: Console) -> Options:
+    disabled = settings.disabled
+    return Options(
+        output=console.write,
+        hardware="hardware" not in disabled,
+        perf="perf" not in disabled,
+        kernel_writes="kernel-writes" not in disabled,
+        rewrites="rewrites" not in disabled,
+        program_output_fd=console.program_fd,
+    )
+
+
+class _Service:
+    def __init__(
+        self, settings: Settings, target: LinuxTarget, endpoint: Endpoint, console: Console
+    ) -> None:
+        self._settings = settings
+        self._target = target
+        self._endpoint = endpoint
+        self._console = console
+        self._state = ServerState(settings.launch, settings.disabled_packets, settings.no_kill)
+        self._stays_without_processes = settings.multi
+        self._first_child: int | None = None
+        self._exit_status = 0
+
+    async def run(self) -> int:
+        wanted = [n for n in _ENDING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
+        with trio.open_signal_receiver(*wanted or [signal.SIGTERM]) as signals:
+            try:
+                self._start()
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._serve_then_cancel, nursery.cancel_scope)
+                    self._exit_status = 128 + await anext(signals)
+                    nursery.cancel_scope.cancel()
+            finally:
+                self._leave_processes()
+                self._target.launcher.take_terminal_back()
+        return self._exit_status
+
+    def _start(self) -> None:
+        if self._settings.attach:
+            self._target.attach(self._settings.attach)
+        elif self._settings.launch.program:
+            self._first_child = self._target.launch(self._settings.launch).thread.pid
+
+    async def _serve_then_cancel(self, scope: trio.CancelScope) -> None:
+        send, clients = trio.open_memory_channel[Connection](0)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._endpoint.admit, send)
+            await self._serve_clients(clients)
+            self._endpoint.close()
+            nursery.cancel_scope.cancel()
+        self._leave_processes()
+        await self._outlast_first_child()
+        scope.cancel()
+
+    async def _serve_clients(self, clients: trio.MemoryReceiveChannel[Connection]) -> None:
+        self._endpoint.announce()
+        while connection := await self._next_client(clients):
+            with closing(connection):
+                await self._serve(connection)
+            last = self._settings.once or self._endpoint.is_stdio or self._state.exit_requested
+            if last or self._is_idle():
+                return
+            self._target.forget_client()
+            say("Remote side has terminated connection.  GDBserver will reopen the connection.")
+            self._endpoint.announce()
+
+    def _is_idle(self) -> bool:
+        return not (self._target.processes or self._stays_without_processes)
+
+    async def _next_client(
+        self, clients: trio.MemoryReceiveChannel[Connection]
+    ) -> Connection | None:
+        connection = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._tend_processes, nursery.cancel_scope)
+            connection = await clients.receive()
+            nursery.cancel_scope.cancel()
+        return connection
+
+    async def _tend_processes(self, scope: trio.CancelScope) -> None:
+        """Keep running processes going while no client is there. Cancel when none is left."""
+        while True:
+            while stop := self._target.next_stop():
+                if isinstance(stop, ProcessEnded):
+                    announce_end(stop.status, stop.signal)
+            self._console.print_here(self._console.take())
+            if self._is_idle():
+                scope.cancel()
+            await wait_for_any([self._target.wakeup_fd, self._console.read_fd])
+
+    async def _serve(self, connection: Connection) -> None:
+        if self._settings.once:
+            self._endpoint.close()
+        connection.announce()
+        with closing(Session(self._target, self._state)) as session:
+            await Link(connection, session, self._target.wakeup_fd, self._console).run()
+            self._stays_without_processes = session.client.extended
+
+    def _leave_processes(self) -> None:
+        processes = self._target.processes
+        for attached, doing, leave in (
+            (False, "Killing", self._target.kill),
+            (True, "Detaching", self._target.detach),
+        ):
+            if pids := [pid for pid in processes if processes[pid].attached == attached]:
+                say(f"{doing} process(es): {' '.join(map(str, pids))}")
+            for pid in pids:
+                with suppress(TargetError):  # it has gone with another
+                    leave(pid)
+
+    async def _outlast_first_child(self) -> None:
+        """A program that was let go still uses our terminal, so the shell must not take it back."""
+        if self._first_child is None or self._stays_without_processes or self._state.exit_requested:
+            return
+        with suppress(ChildProcessError):
+            while not os.waitid(os.P_PID, self._first_child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                await wait_for_any([self._target.wakeup_fd, self._console.read_fd])
+                self._target.advance()
+                self._console.print_here(self._console.take())

@@ -1,0 +1,81 @@
+"""Taking hold of a running process, and saying why when the kernel will not allow it."""
+
+import errno
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from stub.targets import TargetError
+from stub.targets.linux import procfs, ptrace
+from stub.targets.linux.process import trace_options
+
+_CAP_SYS_PTRACE = 1 << 19
+
+
+def leader_of(pid: int) -> int:
+    """People also give the id of a thread, as `top` shows it."""
+    try:
+        return int(procfs.status(pid)[b"Tgid"])
+    except TargetError:
+        raise TargetError(f"Cannot attach to process {pid}: No such process") from None
+
+
+def seize_threads(pid: int) -> list[int]:
+    """Trace every thread, and ask each to stop.
+
+    A thread born meanwhile to one that we hold is not returned: its parent reports it.
+    """
+    seized: list[int] = []
+    tried: set[int] = set()
+    refusal = errno.ESRCH
+    while fresh := [tid for tid in procfs.thread_ids(pid) if tid not in tried]:
+        for tid in fresh:
+            tried.add(tid)
+            try:
+                ptrace.request(ptrace.SEIZE, tid, 0, trace_options(True, tid == pid))
+            except ptrace.ThreadGone:
+                continue
+            except ptrace.PtraceFailed as error:  # it has exited, is ours already, or is denied
+                refusal = error.errno
+                continue
+            seized.append(tid)
+            with suppress(ptrace.ThreadGone):
+                ptrace.request(ptrace.INTERRUPT, tid)
+    if not seized:
+        raise TargetError(f"Cannot attach to process {pid}: {explain_refusal(pid, refusal)}")
+    return seized
+
+
+def explain_refusal(pid: int, number: int) -> str:
+    cause = os.strerror(number)
+    try:
+        return f"{cause}: {_diagnose(pid)}" if number == errno.EPERM else cause
+    except TargetError:
+        return os.strerror(errno.ESRCH)
+
+
+def _diagnose(pid: int) -> str:
+    theirs, ours = procfs.status(pid), procfs.status(os.getpid())
+    privileged = int(ours[b"CapEff"], 16) & _CAP_SYS_PTRACE
+    cure = "run trapline as root or, in a container, with --cap-add=SYS_PTRACE"
+    scope = _yama_scope()
+    if pid == os.getpid():
+        return "that is trapline itself"
+    if tracer := int(theirs[b"TracerPid"]):
+        return f"process {pid} is already traced by process {tracer}; detach that first"
+    if procfs.is_dead(pid):
+        return f"process {pid} is a zombie: it has already terminated"
+    if b"VmSize" not in theirs:
+        return "that is a kernel thread"
+    if scope == 3:
+        return "Yama forbids all tracing (kernel.yama.ptrace_scope is 3) until the next boot"
+    if not privileged and set(theirs[b"Uid"].split()) != {b"%d" % os.getuid()}:
+        return f"it belongs to another user; {cure}"
+    if not privileged and scope:
+        return f"Yama restricts tracing; set kernel.yama.ptrace_scope to 0 with sysctl, or {cure}"
+    return f"a seccomp filter, a security module or the process's privileges forbid it; {cure}"
+
+
+def _yama_scope() -> int:
+    setting = Path("/proc/sys/kernel/yama/ptrace_scope")
+    return int(setting.read_text()) if setting.exists() else 0

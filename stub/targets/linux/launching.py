@@ -1,0 +1,174 @@
+"""Starting a program under ptrace, in the state that it would have been given without us."""
+
+import os
+import resource
+import shlex
+import signal
+from contextlib import suppress
+from typing import NoReturn
+
+from stub.diagnostics import warn
+from stub.targets import TargetError
+from stub.targets.linux import libc, procfs, ptrace
+from stub.targets.linux.attaching import explain_refusal
+from stub.targets.linux.process import trace_options
+from stub.targets.linux.status import Event, decode
+from stub.targets.requests import Launch
+
+_TERMINAL = 2
+
+
+class Launcher:
+    """Create it before anything changes trapline's signals or limits, for it passes them on."""
+
+    def __init__(self, output_fd: int | None) -> None:
+        self._output_fd = output_fd
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        ignored = {n for n in signal.valid_signals() if signal.getsignal(n) is signal.SIG_IGN}
+        self._ignored = ignored - {signal.SIGPIPE, signal.SIGXFSZ}  # Python's own doing
+        self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._gave_terminal = False
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        # Each hardware trigger takes a descriptor in each thread.
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limit[1],) * 2)
+
+    def start(self, launch: Launch) -> int:
+        """Return the pid of the program, stopped before its first instruction."""
+        environment = _environment(launch)
+        command, execs = _command(launch)
+        (wait, go), (failure, failed) = os.pipe(), os.pipe()
+        pid = os.fork()
+        if pid == 0:
+            os.close(go)
+            self._become(command, environment, launch, wait, failed)
+        os.close(wait)
+        os.close(failed)
+        with open(failure, "rb") as complaints:
+            with open(go, "wb", buffering=0) as permission:
+                _seize(pid)
+                self._give_terminal(pid)
+                permission.write(b"\n")
+            ending = _run_through_execs(pid, execs)
+            if ending:
+                self.take_terminal_back()
+                complaint = os.fsdecode(complaints.read())
+                raise TargetError(f"{complaint}During startup program {ending}.")
+        return pid
+
+    def _become(
+        self, command: list[bytes], env: dict[bytes, bytes], launch: Launch, wait: int, failed: int
+    ) -> NoReturn:
+        doing = f"exec {os.fsdecode(command[0])}"
+        try:
+            if os.read(wait, 1):
+                self._restore_inheritance(launch)
+                if launch.directory:
+                    directory = os.path.expanduser(launch.directory)
+                    doing, then = f"change directory to {os.fsdecode(directory)}", doing
+                    os.chdir(directory)
+                    doing = then
+                os.execvpe(command[0], command, env)
+        except (OSError, ValueError) as error:
+            os.write(failed, os.fsencode(f"Cannot {doing}: {_explain(error, command[0])}.\n"))
+        finally:
+            os._exit(127)
+
+    def _restore_inheritance(self, launch: Launch) -> None:
+        signal.set_wakeup_fd(-1)
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
+        if not launch.randomize:
+            try:
+                libc.disable_address_randomization()
+            except OSError as error:
+                warn(f"cannot disable address space randomization: {error.strerror}")
+        if self._output_fd is not None:
+            os.dup2(self._output_fd, 1)
+            os.dup2(self._output_fd, 2)
+
+    def _give_terminal(self, pid: int) -> None:
+        """In a group of its own the program cannot signal us, but it must be able to read."""
+        os.setpgid(pid, pid)
+        with suppress(OSError):  # no terminal
+            if self._gave_terminal or os.tcgetpgrp(_TERMINAL) == os.getpgrp():
+                signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+                os.tcsetpgrp(_TERMINAL, pid)
+                self._gave_terminal = True
+
+    def take_terminal_back(self) -> None:
+        if self._gave_terminal:
+            self._gave_terminal = False
+            with suppress(OSError):
+                os.tcsetpgrp(_TERMINAL, os.getpgrp())
+
+
+def _explain(error: OSError | ValueError, program: bytes) -> str:
+    if (
+        isinstance(error, FileNotFoundError)
+        and error.filename == program
+        and os.path.isfile(program)
+    ):
+        return "the interpreter or dynamic loader that it names does not exist"
+    return str(error.strerror if isinstance(error, OSError) else error)
+
+
+def _environment(launch: Launch) -> dict[bytes, bytes]:
+    # Not os.environ, to which Python adds a locale.
+    pairs = (item.partition(b"=") for item in procfs.read(os.getpid(), "environ").split(b"\0"))
+    merged = {name: value for name, _, value in pairs if name} | dict(launch.environment)
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def _command(launch: Launch) -> tuple[list[bytes], int]:
+    """What to exec, and how many execs it takes to arrive in the program."""
+    program, arguments = launch.program, launch.arguments
+    if (b"/" not in program or launch.directory) and os.path.isfile(program):
+        program = os.path.abspath(program)
+    execs = 2 if launch.wrapper else 1
+    # The shell has work to do only where there is text for it to expand.
+    if launch.use_shell and (launch.wrapper or (isinstance(arguments, bytes) and arguments)):
+        text = arguments if isinstance(arguments, bytes) else b" ".join(map(_quote, arguments))
+        line = b" ".join([b"exec", *launch.wrapper, _quote(program), text])
+        return [os.environb.get(b"SHELL") or b"/bin/sh", b"-c", line], execs + 1
+    if isinstance(arguments, bytes):
+        try:
+            arguments = tuple(map(os.fsencode, shlex.split(os.fsdecode(arguments))))
+        except ValueError as error:
+            raise TargetError(f"cannot split the arguments: {error}") from None
+    return [*launch.wrapper, program, *arguments], execs
+
+
+def _quote(word: bytes) -> bytes:
+    return os.fsencode(shlex.quote(os.fsdecode(word)))
+
+
+def _seize(pid: int) -> None:
+    try:
+        ptrace.request(ptrace.SEIZE, pid, 0, ptrace.TRACE_EXEC | ptrace.KILL_ON_EXIT)
+    except ptrace.PtraceFailed as error:
+        reason = explain_refusal(pid, error.errno)
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        raise TargetError(f"Cannot trace the program: {reason}") from None
+
+
+def _run_through_execs(pid: int, execs: int) -> str | None:
+    """Stop where the last exec returns. If the process ends first, say how."""
+    while True:
+        event, value = decode(os.waitpid(pid, 0)[1])
+        if event is Event.EXITED:
+            return f"exited with code {value}"
+        if event is Event.KILLED:
+            return f"terminated with signal {value}, {signal.strsignal(value)}"
+        with suppress(ptrace.ThreadGone):
+            if event is Event.SYSCALL:
+                return None
+            execs -= event is Event.EXEC
+            if not execs:
+                options = trace_options(attached=False, leader=True)
+                ptrace.request(ptrace.SETOPTIONS, pid, 0, options)
+            request = ptrace.CONT if execs else ptrace.SYSCALL
+            ptrace.request(request, pid, 0, value if event is Event.SIGNAL else 0)

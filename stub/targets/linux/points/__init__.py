@@ -1,0 +1,1 @@
+"""Breakpoints and watchpoints: one module per mechanism, and the planner that chooses."""

@@ -1,0 +1,82 @@
+"""Copies of a system call's buffers, so that guards can stay closed while the call blocks."""
+
+from collections.abc import Sequence
+from mmap import PROT_WRITE
+
+from stub.targets.linux.injection import Injector
+from stub.targets.linux.points.footprint import Buffer, Claim
+from stub.targets.linux.thread import ERESTART_RESTARTBLOCK, ERESTARTNOHAND, LinuxThread
+from stub.targets.spans import PAGE, allows
+
+_LARGEST = 1 << 24
+_STRUCTURE = 64
+
+
+def can_bounce(thread: LinuxThread, buffers: Sequence[Buffer]) -> bool:
+    """A buffer that the program itself may not use must still make the call fail."""
+    sizes = [b.claim.span.stop - b.claim.span.start for b in buffers]
+    regions = thread.process.space.regions()
+    return 0 < sum(sizes) <= _LARGEST and all(allows(regions, *b.claim) for b in buffers)
+
+
+class Bounce:
+    def __init__(self, injector: Injector, buffers: Sequence[Buffer]) -> None:
+        self._thread = injector.thread
+        self._space = self._thread.process.space
+        self._buffers = buffers
+        room = sum(len(buffer.claim.span) + 2 * PAGE for buffer in buffers)
+        self._block = self._space.scratch.take(injector, room)
+        self._copies: list[tuple[Claim, int, bytes]] = []
+
+    def redirect(self) -> None:
+        """Point the call, which the thread is entering, at copies."""
+        thread, arch, memory = self._thread, self._thread.process.arch, self._space.memory
+        places: list[int] = []
+        free = self._block
+        for buffer in self._buffers:
+            original = buffer.claim.span
+            place = free + (original.start - free) % PAGE  # O_DIRECT minds the alignment
+            memory.write(place, self._space.read(original.start, len(original)))
+            if buffer.argument is not None:
+                thread.set(arch.syscalls.arguments[buffer.argument], place)
+            for parent, parent_place in zip(self._buffers, places, strict=False):
+                if buffer.stored_at and buffer.stored_at in parent.claim.span:
+                    offset = parent.claim.span.index(buffer.stored_at)
+                    pointer = place.to_bytes(arch.word_size, arch.byte_order)
+                    memory.write(parent_place + offset, pointer)
+            places.append(place)
+            free = place + len(original)
+        self._copies = [
+            (buffer.claim, place, memory.read(place, len(buffer.claim.span)))
+            for buffer, place in zip(self._buffers, places, strict=True)
+            if buffer.claim.rights & PROT_WRITE
+        ]
+
+    def finish(self) -> None:
+        """At the call's exit: copy back what the kernel changed, and restore the arguments."""
+        thread, abi = self._thread, self._thread.process.arch.syscalls
+        for claim, place, before in self._copies:
+            after = self._space.memory.read(place, len(before))
+            for start, end in _changed_runs(before, after):
+                self._space.traps.write(claim.span.start + start, after[start:end])
+        for buffer in self._buffers:
+            if buffer.argument is not None and abi.arguments[buffer.argument] is not abi.result:
+                thread.set(abi.arguments[buffer.argument], buffer.claim.span.start)
+        # The kernel would resume with the addresses of the copies, so start the call afresh.
+        if thread.call_result() == -ERESTART_RESTARTBLOCK:
+            thread.set(abi.result, -ERESTARTNOHAND)
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._space.scratch.give_back(self._block)
+
+
+def _changed_runs(before: bytes, after: bytes) -> list[tuple[int, int]]:
+    """Where the two differ. A small structure is gone through bytewise: it may hold pointers."""
+    if before == after:
+        return []
+    if len(before) <= _STRUCTURE:
+        return [(i, i + 1) for i in range(len(before)) if before[i] != after[i]]
+    difference = int.from_bytes(before, "little") ^ int.from_bytes(after, "little")
+    first = ((difference & -difference).bit_length() - 1) // 8
+    return [(first, (difference.bit_length() + 7) // 8)]

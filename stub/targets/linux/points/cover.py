@@ -1,0 +1,172 @@
+"""Keeps an address space's traps and guards in place, except where a thread needs them away.
+
+A thread claims the memory that its next instruction, system call or signal frame will use.
+Whatever of ours stands in the way is opened until that thread stops again. While anything is
+open the space is exposed, and every thread that runs is stepped, so that none gets by unseen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from mmap import PROT_WRITE
+from typing import TYPE_CHECKING, NamedTuple
+
+from stub.diagnostics import warn
+from stub.targets import TargetError
+from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
+from stub.targets.linux.points.footprint import REMAPS, Claim
+from stub.targets.linux.points.layout import Guard, Layout, lay_out
+from stub.targets.linux.points.rseq import Rseq
+from stub.targets.linux.thread import LinuxThread, Place
+from stub.targets.spans import common, overlapping
+
+if TYPE_CHECKING:
+    from stub.targets.linux.space import AddressSpace
+
+# A right to claim beside the page rights: to run the instruction that is under a trap.
+PASSES = 0x20
+
+
+class Obstacles(NamedTuple):
+    guards: set[Guard]
+    traps: set[int]
+
+
+class Cover:
+    def __init__(self, space: AddressSpace) -> None:
+        self._space = space
+        self.rseq = Rseq(space.tracer)
+        self.layout = Layout()
+        self.closed: set[Guard] = set()
+        self.exposed = False
+        # Counts the guards that have gone for good. A thread may have run into one just before.
+        self.retired = 0
+        self._claims: dict[LinuxThread, Sequence[Claim]] = {}
+        self._obstacles: dict[LinuxThread, Obstacles] = {}
+        self._unwritable: set[int] = set()
+        self._refused: set[Guard] = set()
+        self._settled = True
+
+    @property
+    def is_claimed(self) -> bool:
+        return bool(self._obstacles)
+
+    def lay_out_again(self) -> None:
+        space = self._space
+        self.layout = lay_out(
+            space.planner.in_software, space.regions, self._unwritable, space.options.rewrites
+        )
+        self._refused &= set(self.layout.guards)
+        self._settled = False
+        for thread, claims in list(self._claims.items()):
+            self.claim(thread, claims)
+
+    def claim(self, thread: LinuxThread, claims: Sequence[Claim]) -> None:
+        """Replace a thread's claims."""
+        self.release(thread)
+        if claims:
+            self._claims[thread] = claims
+            obstacles = self.obstacles(claims)
+            if obstacles.guards or obstacles.traps:
+                self._obstacles[thread] = obstacles
+                self._settled = False
+
+    def claims_of(self, thread: LinuxThread) -> Sequence[Claim]:
+        return self._claims.get(thread, ())
+
+    def release(self, thread: LinuxThread) -> None:
+        self._claims.pop(thread, None)
+        if self._obstacles.pop(thread, None):
+            self._settled = False
+
+    def obstacles(self, claims: Iterable[Claim]) -> Obstacles:
+        found = Obstacles(set(), set())
+        for addresses, rights in claims:
+            if rights & REMAPS:
+                found.traps.update(self._traps_in(addresses))
+            elif rights == PASSES and addresses.start in self.layout.traps:
+                found.traps.add(addresses.start)
+            for guard in overlapping(self.layout.guards, addresses):
+                if rights & (guard.denied | REMAPS):
+                    found.guards.add(guard)
+                if rights & guard.denied & PROT_WRITE:
+                    found.traps.update(self._traps_in(common(addresses, range(*guard[:2]))))
+        return found
+
+    def _traps_in(self, addresses: range) -> list[int]:
+        reach = range(addresses.start - len(self._space.arch.trap) + 1, addresses.stop)
+        return [trap for trap in self.layout.traps if addresses and trap in reach]
+
+    def settle(self) -> bool:
+        """Bring the process into line. False: threads were paused, and must be seen to first."""
+        if self._settled:
+            return True
+        guards, traps = set(self.layout.guards) - self._refused, set(self.layout.traps)
+        for obstacles in self._obstacles.values():
+            guards -= obstacles.guards
+            traps -= obstacles.traps
+        to_open, to_close = self.closed - guards, guards - self.closed
+        if (to_open or to_close or self._obstacles) and self._pause_for(to_close):
+            return False
+        self._open(to_open)
+        self._close(to_close)
+        self._set_traps(traps)
+        all_planted = len(self._space.traps.planted) == len(self.layout.traps)
+        self.exposed = not (all_planted and self.closed.issuperset(self.layout.guards))
+        self._settled = self.closed == guards
+        return True
+
+    def _pause_for(self, to_close: set[Guard]) -> bool:
+        unsafe = [t for t in self._space.threads if t.running and not t.leashed]
+        if to_close:
+            unsafe += [t for t in self._rseq_threads(to_close) if t.running]
+        self._space.tracer.pause(unsafe)
+        return bool(self._space.tracer.unhandled)
+
+    def _rseq_threads(self, guards: set[Guard]) -> list[LinuxThread]:
+        ordered = sorted(guards)
+        return [t for t in self._space.threads if not t.gone and self.rseq.may_be_in(t, ordered)]
+
+    def _open(self, guards: set[Guard]) -> None:
+        thread = self._space.borrowable_thread() if guards else None
+        if thread is None:
+            return
+        self.retired += not guards <= set(self.layout.guards)
+        with injecting(self._space.tracer, thread) as injector:
+            for guard in guards:
+                self.closed.remove(guard)
+                injector.call("mprotect", guard.start, guard.end - guard.start, guard.protection)
+
+    def _close(self, guards: set[Guard]) -> None:
+        """Guards stay open, which is slow but sound, until a thread is fit to close them."""
+        thread = self._space.borrowable_thread() if guards else None
+        if thread is None or not can_inject_freely(thread):
+            return
+        in_the_way = self._rseq_threads(guards)
+        if any(t.running or t.place is Place.MIDWAY for t in in_the_way):
+            return
+        for other in in_the_way:
+            self.rseq.suspend(other)
+        with injecting(self._space.tracer, thread) as injector:
+            for guard in guards:
+                # A stack grows with the rights of its lowest page, so make it grow past ours.
+                self._space.memory.read(guard.start - 1, 1)
+                rights = guard.protection & ~guard.denied
+                try:
+                    injector.call("mprotect", guard.start, guard.end - guard.start, rights)
+                except CallFailed as error:
+                    warn(f"cannot guard {guard.start:#x}, so the program will be stepped: {error}")
+                    self._refused.add(guard)
+                else:
+                    self.closed.add(guard)
+
+    def _set_traps(self, wanted: set[int]) -> None:
+        traps = self._space.traps
+        for address in traps.planted.keys() - wanted:
+            traps.lift(address)
+        for address in wanted - traps.planted.keys():
+            try:
+                traps.plant(address)
+            except TargetError:
+                self._unwritable.add(address)
+                self._space.layout_is_stale = True

@@ -1,0 +1,54 @@
+"""Repairs what our faults and traps do to the program's signal handling.
+
+When a thread that blocks or ignores SIGSEGV or SIGTRAP raises one, the kernel unblocks it and
+resets the process's handler, and only then tells us. So both must be known beforehand.
+"""
+
+from signal import SIGSEGV, SIGTRAP
+
+from stub.targets.linux import procfs, ptrace
+from stub.targets.linux.injection import can_inject_freely, injecting
+from stub.targets.linux.siginfo import bit
+from stub.targets.linux.thread import LinuxThread
+from stub.targets.linux.tracer import Tracer
+
+OURS = (SIGSEGV, SIGTRAP)
+_ACTION_SIZE = 32
+
+
+class SignalActions:
+    """One process's actions for the signals that our mechanisms raise."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._saved: dict[int, bytes] = {}
+        self._ignored = 0
+        self.stale = True
+
+    def learn(self, thread: LinuxThread) -> None:
+        if not self.stale or not can_inject_freely(thread):
+            return
+        fields = procfs.status(thread.tid)
+        self._ignored = int(fields[b"SigIgn"], 16)
+        changed = self._ignored | int(fields[b"SigCgt"], 16)
+        self._saved = {n: self._exchange(thread, n, None) for n in OURS if changed & bit(n)}
+        self.stale = False
+
+    def repair(self, thread: LinuxThread, number: int) -> None:
+        """Call when a signal that the thread has stopped for turns out to be our doing."""
+        if thread.known_mask & bit(number):
+            ptrace.set_sigmask(thread.tid, ptrace.get_sigmask(thread.tid) | bit(number))
+        was_reset = (thread.known_mask | self._ignored) & bit(number)
+        if was_reset and number in self._saved and not self.stale:
+            self._exchange(thread, number, self._saved[number])
+
+    def _exchange(self, thread: LinuxThread, number: int, action: bytes | None) -> bytes:
+        space = thread.process.space
+        with (
+            injecting(self._tracer, thread) as injector,
+            space.scratch.borrowed(injector, 2 * _ACTION_SIZE) as new,
+        ):
+            old = new + _ACTION_SIZE
+            space.memory.write(new, action or b"")
+            injector.call("rt_sigaction", number, new if action else 0, old, 8)
+            return space.memory.read(old, _ACTION_SIZE)

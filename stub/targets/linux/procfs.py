@@ -1,0 +1,84 @@
+"""What /proc says about a thread. `/proc/TID` works for any thread, not only a leader."""
+
+import mmap
+import os
+
+from stub.targets import Region, TargetError
+
+_RIGHTS = ((b"r", mmap.PROT_READ), (b"w", mmap.PROT_WRITE), (b"x", mmap.PROT_EXEC))
+_PROTECTIONS = {
+    b"".join(letter if bits & flag else b"-" for letter, flag in _RIGHTS): bits for bits in range(8)
+}
+
+
+def read(tid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{tid}/{name}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError as error:
+        raise TargetError(f"cannot read /proc/{tid}/{name}: {error.strerror}") from None
+
+
+def link(tid: int, name: str) -> bytes:
+    """The target of a link, or nothing if there is none."""
+    try:
+        return os.readlink(f"/proc/{tid}/{name}".encode())
+    except OSError:
+        return b""
+
+
+def status(tid: int) -> dict[bytes, bytes]:
+    rows = (line.partition(b":") for line in read(tid, "status").split(b"\n"))
+    return {name: value.strip() for name, _, value in rows}
+
+
+def signal_set(tid: int, field: bytes) -> int:
+    return int(status(tid)[field], 16)
+
+
+def _stat(tid: int) -> tuple[bytes, bytes]:
+    """The thread's name and the fields that follow it. Both are empty if it has gone."""
+    try:
+        descriptor = os.open(f"/proc/{tid}/task/{tid}/stat", os.O_RDONLY)
+        try:
+            line = os.read(descriptor, 2048)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b"", b""
+    head, _, tail = line.rpartition(b") ")  # the name may hold anything, brackets too
+    return head.partition(b"(")[2], tail
+
+
+def is_dead(tid: int) -> bool:
+    return _stat(tid)[1][:1] in (b"Z", b"X", b"")
+
+
+def is_asleep(tid: int) -> bool:
+    return _stat(tid)[1].startswith(b"S")
+
+
+def thread_ids(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def name_and_core(tid: int) -> tuple[bytes, int | None]:
+    name, fields = _stat(tid)
+    return name, int(fields.split(b" ", 37)[36]) if fields else None
+
+
+def regions(tid: int) -> list[Region]:
+    found = []
+    for line in read(tid, "maps").split(b"\n")[:-1]:
+        span, rights, offset, _, _, *path = line.split(None, 5)
+        start, _, end = span.partition(b"-")
+        protection, shared = _PROTECTIONS[rights[:3]], rights.endswith(b"s")
+        found.append(
+            Region(
+                int(start, 16), int(end, 16), protection, shared, int(offset, 16), b"".join(path)
+            )
+        )
+    return found

@@ -1,0 +1,156 @@
+"""One address space and all that trapline has put in it. A vfork child shares its parent's."""
+
+from collections.abc import Iterator, Sequence
+from mmap import PROT_EXEC
+
+from stub.targets import Region, TargetError
+from stub.targets.arch import Architecture
+from stub.targets.linux import procfs
+from stub.targets.linux.injection import can_inject_freely, injecting
+from stub.targets.linux.memory import Memory
+from stub.targets.linux.options import Options
+from stub.targets.linux.points import watches
+from stub.targets.linux.points.cover import Cover
+from stub.targets.linux.points.layout import unguarded
+from stub.targets.linux.points.planner import Planner
+from stub.targets.linux.points.records import Record
+from stub.targets.linux.points.supervisor import Supervisor
+from stub.targets.linux.points.traps import Traps
+from stub.targets.linux.scratch import Scratch
+from stub.targets.linux.thread import LinuxThread
+from stub.targets.linux.tracer import Tracer
+from stub.targets.spans import holding, span
+
+_SEARCHED_FOR_SYSCALL = 1 << 22
+
+
+class AddressSpace:
+    def __init__(self, tracer: Tracer, options: Options, arch: Architecture, tid: int) -> None:
+        self.tracer = tracer
+        self.options = options
+        self.arch = arch
+        self.threads: dict[LinuxThread, None] = {}
+        self.memory = Memory(tid)
+        self.traps = Traps(self.memory, arch.trap)
+        self.read = self.traps.read
+        self.scratch = Scratch()
+        self.planner = Planner(self)
+        self.cover = Cover(self)
+        self.supervisor = Supervisor(self)
+        self.layout_is_stale = False
+        # Whether every system call must be seen, for the sake of the points.
+        self.traced = False
+        self._regions: list[Region] = []
+        self._regions_are_fresh = False
+        self._syscall_instruction = 0
+
+    def write(self, address: int, data: bytes) -> None:
+        self.traps.write(address, data)
+        watches.changes(self, self.planner.watches, [span(address, len(data))])
+
+    def regions(self) -> Sequence[Region]:
+        """The mappings, with the rights that the program gave them."""
+        if not self._regions_are_fresh:
+            self._regions = procfs.regions(self._live_thread().tid)
+            if self.cover.closed:
+                self._regions = unguarded(self._regions, sorted(self.cover.closed))
+            self._regions_are_fresh = self.traced or not self.tracer.running
+        return self._regions
+
+    def regions_around_code(self, address: int) -> Sequence[Region]:
+        """The mappings, perhaps from before the last run: a file's code seldom moves."""
+        region = holding(self._regions, address)
+        is_code = region and region.protection & PROT_EXEC and region.path.startswith(b"/")
+        return self._regions if is_code else self.regions()
+
+    def mappings_may_change(self) -> None:
+        self._regions_are_fresh = False
+
+    def libraries_changed(self) -> None:
+        self._regions, self._regions_are_fresh = [], False
+        self.planner.drop_unloaded()
+
+    def refresh(self) -> None:
+        """Before threads run: follow up on what the client and the program have changed."""
+        if not (self.planner.commit() or self.layout_is_stale):
+            return
+        self.layout_is_stale = False
+        self.cover.lay_out_again()
+        self.traced = any(map(self._needs_calls, self.planner.in_software)) or (
+            self.options.kernel_writes and bool(self.planner.watches)
+        )
+
+    def _needs_calls(self, record: Record) -> bool:
+        return record.mechanism == "guard" or (self.options.rewrites and not record.hook)
+
+    def stop_free_runners(self) -> None:
+        self.tracer.pause([t for t in self.threads if t.running and not t.leashed])
+
+    def inherit(self, parent: LinuxThread, child: LinuxThread) -> None:
+        """Account for what a fork has copied. Guards were open, and scratch is not copied."""
+        origin = parent.process.space
+        self.traps.inherit(origin.traps)
+        self.planner.inherit(origin.planner)
+        if registration := origin.cover.rseq.suspended.get(parent):
+            self.cover.rseq.suspended[child] = registration
+        self.layout_is_stale = True
+
+    def forget(self, thread: LinuxThread) -> None:
+        self.threads.pop(thread, None)
+        self.supervisor.forget(thread)
+        self.cover.rseq.forget(thread)
+        if not self.threads:
+            self.memory.close()
+
+    def release(self) -> None:
+        """Take out everything of ours. All threads must be stopped."""
+        for point in list(self.planner.records):
+            self.planner.remove(point)
+        self.refresh()
+        self.cover.settle()
+        for thread in list(self.cover.rseq.suspended):
+            self.cover.rseq.restore(thread)
+        self.unmap_scratch()
+
+    def unmap_scratch(self) -> None:
+        if self.scratch.has_free_blocks and (thread := self.borrowable_thread()):
+            with injecting(self.tracer, thread) as injector:
+                self.scratch.unmap_free_blocks(injector)
+
+    def borrowable_thread(self) -> LinuxThread | None:
+        """The stopped thread that is fittest to make a system call for us."""
+        fallback = None
+        for thread in self.threads:
+            if not (thread.running or thread.gone or thread.vfork_child):
+                if can_inject_freely(thread):
+                    return thread
+                fallback = thread
+        return fallback
+
+    def syscall_instruction(self) -> int:
+        """The address of a system call instruction that can be run, so that we write no code."""
+        wanted = self.arch.syscalls.instructions[0]
+        if not self._can_run(self._syscall_instruction, wanted):
+            found = next((a for a in self._search_code(wanted) if self._can_run(a, wanted)), None)
+            if found is None:
+                raise TargetError("the process has no system call instruction to borrow")
+            self._syscall_instruction = found
+        return self._syscall_instruction
+
+    def _can_run(self, address: int, code: bytes) -> bool:
+        guard = holding(self.cover.layout.guards, address)
+        return not guard and self.memory.read(address, len(code)) == code
+
+    def _search_code(self, wanted: bytes) -> Iterator[int]:
+        code = (region for region in self.regions() if region.protection & PROT_EXEC)
+        for region in sorted(code, key=lambda region: region.path != b"[vdso]"):
+            size = min(region.end - region.start, _SEARCHED_FOR_SYSCALL)
+            offset = self.memory.read(region.start, size).find(wanted)
+            if offset >= 0:
+                yield region.start + offset
+
+    def _live_thread(self) -> LinuxThread:
+        for thread in self.threads:
+            if not thread.gone:
+                return thread
+        raise TargetError("the process is exiting")

@@ -1,0 +1,135 @@
+"""Sets threads going: freely, to their next system call, or for one instruction."""
+
+from collections.abc import Sequence
+from signal import SIGSTOP, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU
+
+from stub.targets.linux import ptrace, siginfo
+from stub.targets.linux.points import forced
+from stub.targets.linux.ptrace import ThreadGone
+from stub.targets.linux.space import AddressSpace
+from stub.targets.linux.status import Event, Status
+from stub.targets.linux.thread import LinuxThread, Place
+from stub.targets.requests import Motion
+
+_STOP_SIGNALS = (SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU)
+_TRAP_BIT = siginfo.bit(SIGTRAP)
+
+
+def start(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
+    """Start stopped threads of one space. False: others had to be paused, so try again after."""
+    if not prepare(space, threads):
+        return False
+    if not space.traced:
+        space.mappings_may_change()
+        space.cover.rseq.may_have_moved()
+    for thread in threads:
+        try:
+            _start(space, thread)
+        except ThreadGone:
+            space.tracer.expect_status(thread)
+    return True
+
+
+def prepare(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
+    """Put the points in place for these threads to run. False, as for `start`."""
+    if not space.tracer.running:
+        space.traps.forget_lifted()
+    cover = space.cover
+    while True:
+        space.refresh()
+        if not all(map(space.planner.arm, threads)):
+            continue
+        if space.traced or cover.exposed or any(map(_has_claims, threads)):
+            space.supervisor.claim(threads)
+        if not cover.settle():
+            return False
+        if not space.layout_is_stale:
+            break
+    if not space.traced:
+        space.unmap_scratch()
+    return not space.tracer.unhandled
+
+
+def _has_claims(thread: LinuxThread) -> bool:
+    return thread.passing is not None or thread.vfork_child is not None
+
+
+def _start(space: AddressSpace, thread: LinuxThread) -> None:
+    supervised = space.cover.exposed
+    if supervised and _faces_breakpoint(space, thread):
+        space.tracer.unhandled.append((thread, Status(Event.BREAKPOINT)))
+        return
+    if space.cover.rseq.suspended:
+        space.cover.rseq.restore(thread, space.cover.layout.guards)
+    if space.traced:
+        thread.process.signal_actions.learn(thread)
+        if thread.place is Place.ENTRY:
+            space.supervisor.calls.begin(thread)
+    else:
+        thread.process.signal_actions.stale = True
+    request = _choose_request(space, thread, supervised)
+    number = _take_signal(thread) if thread.outbox else 0
+    thread.siginfo = None
+    thread.interrupted = False
+    thread.retired_guards = space.cover.retired
+    space.tracer.run(thread, request, number)
+
+
+def _faces_breakpoint(space: AddressSpace, thread: LinuxThread) -> bool:
+    """While a trap or guard may be open, it falls to us to notice the breakpoint."""
+    records = space.planner.breakpoints.get(thread.pc)
+    if not records or thread.passing == thread.pc or all(record.triggers for record in records):
+        return False
+    in_kernel = thread.place in (Place.ENTRY, Place.MIDWAY) or thread.will_restart_call()
+    return not (in_kernel or thread.job_stopped or thread.enters_handler())
+
+
+def _choose_request(space: AddressSpace, thread: LinuxThread, supervised: bool) -> int:
+    watched = supervised or space.traced
+    follows_calls = watched or thread.process.caught_syscalls is not None
+    steps = supervised or (thread.request is not None and thread.request.motion is Motion.STEP)
+    thread.stepping = thread.leashed = False
+    thread.known_mask = 0
+    if thread.job_stopped and thread.place is Place.PAUSE:
+        return ptrace.LISTEN
+    if not (steps or follows_calls):
+        return ptrace.CONT
+    thread.leashed = True
+    if follows_calls and thread.place in (Place.ENTRY, Place.MIDWAY):
+        return ptrace.SYSCALL
+    mask = thread.known_mask = ptrace.get_sigmask(thread.tid)
+    if (steps or watched) and thread.enters_handler():
+        thread.stepping = True  # this stops at the handler, whose frame and mask we must see
+        return ptrace.SINGLESTEP
+    if not steps:
+        thread.leashed = False
+        return ptrace.SYSCALL
+    if (follows_calls or mask & _TRAP_BIT) and thread.goes_on_in_kernel():
+        return ptrace.SYSCALL
+    _mask_for_step(thread, mask)
+    thread.stepping = True
+    return ptrace.SINGLESTEP
+
+
+def _mask_for_step(thread: LinuxThread, mask: int) -> None:
+    """A step with SIGTRAP blocked would reset the program's handler for it.
+
+    Other signals wait while a breakpoint is passed, or it would get a second turn after them.
+    """
+    wanted = mask & ~_TRAP_BIT
+    if thread.passing is not None and thread.process.space.cover.exposed and not thread.outbox:
+        wanted |= siginfo.ASYNCHRONOUS
+    if wanted != mask:
+        ptrace.set_sigmask(thread.tid, wanted)
+        thread.mask_to_restore, thread.known_mask = mask, wanted
+
+
+def _take_signal(thread: LinuxThread) -> int:
+    number = thread.take_signal()
+    if number in _STOP_SIGNALS:
+        thread.process.stop_signal_delivered = True
+    if number in forced.OURS:
+        thread.process.signal_actions.stale = True  # the handler may be for one use only
+    if number in siginfo.FAULTS:
+        thread.face_breakpoint()  # the handler may return to the instruction
+    return number

@@ -1,0 +1,149 @@
+"""The Target protocol for live processes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from signal import SIGTRAP
+
+from stub.diagnostics import say
+from stub.targets import FileSystem, Table, TargetError
+from stub.targets.arch.host import host_architecture
+from stub.targets.linux import attaching, parting
+from stub.targets.linux.control import RunControl
+from stub.targets.linux.family import CONTINUE, Family
+from stub.targets.linux.files import ProcessFiles
+from stub.targets.linux.launching import Launcher
+from stub.targets.linux.options import Options
+from stub.targets.linux.process import LinuxProcess
+from stub.targets.linux.thread import LinuxThread, Place
+from stub.targets.requests import EVERY_THREAD, Action, Launch, Policy, ThreadId
+from stub.targets.stops import Signalled, Stepped, Stop
+
+
+class LinuxTarget:
+    """All calls must come from the thread that created it, and before any other is started."""
+
+    def __init__(self, options: Options) -> None:
+        host_architecture()  # refuse an unsupported CPU before anything is started
+        self.policy = Policy()
+        self.launcher = Launcher(options.program_output_fd)
+        self._family = Family(options, self.policy, self._let_go)
+        self._control = RunControl(self._family, self.policy)
+        self._own_files = ProcessFiles(None)
+        self.wakeup_fd = self._family.tracer.wakeup_fd
+        self.interrupt = self._control.interrupt
+        self.advance = self._control.advance
+        self.next_stop = self._control.next_stop
+        self.forget_client()
+
+    @property
+    def processes(self) -> Mapping[int, LinuxProcess]:
+        return self._family.processes
+
+    def threads(self, pattern: ThreadId = EVERY_THREAD) -> Sequence[LinuxThread]:
+        return self._family.matching(pattern)
+
+    def find_thread(self, pattern: ThreadId) -> LinuxThread | None:
+        found = self._family.matching(pattern)
+        return found[0] if found else None
+
+    def files(self, pid: int) -> FileSystem:
+        if pid in self.processes:
+            return self.processes[pid].files
+        return ProcessFiles(lambda: f"/proc/{pid}") if pid else self._own_files
+
+    def os_table(self, name: str) -> Table:
+        from stub.targets.linux.osdata import os_table
+
+        return os_table(name)
+
+    def launch(self, launch: Launch) -> Stop:
+        pid = self.launcher.start(launch)
+        process = LinuxProcess(pid, attached=False, space=self._family.new_space(pid))
+        self._family.processes[pid] = process
+        say(f"Process {os.fsdecode(launch.program)} created; pid = {pid}")
+        return self._first_stop(self._family.add_stopped_thread(process, pid, Place.EXIT))
+
+    def attach(self, pid: int) -> Stop:
+        pid = attaching.leader_of(pid)
+        if pid in self.processes:
+            raise TargetError(f"Cannot attach to process {pid}: it is already being debugged")
+        process = self._family.adopt(pid, attaching.seize_threads(pid))
+        self._control.pause(process.threads.values())
+        thread = self.find_thread(ThreadId(pid, pid)) or self.find_thread(ThreadId(pid, -1))
+        if thread is None:
+            self._family.reports.forget_endings(pid)
+            raise TargetError(f"Cannot attach to process {pid}: it has just exited")
+        say(f"Attached; pid = {pid}")
+        for each in process.threads.values():
+            each.request = None
+        if self.policy.non_stop:  # the client takes every thread to be running until it is told
+            self._control.resume([Action(ThreadId(pid, -1), CONTINUE.motion)])
+            self._family.reports.add(thread, Signalled(thread.id, 0))
+        return self._first_stop(thread)
+
+    def _first_stop(self, thread: LinuxThread) -> Stop:
+        self._control.latest = thread
+        self._control.forget_interrupt()
+        thread.last_stop = Signalled(thread.id, SIGTRAP)
+        return thread.last_stop
+
+    def detach(self, pid: int) -> None:
+        self._let_go(self._process(pid))
+        self._family.reports.forget_endings(pid)
+
+    def _let_go(self, process: LinuxProcess) -> None:
+        parting.detach(self._family, self._control, self.policy, process)
+
+    def kill(self, pid: int) -> None:
+        parting.kill(self._family, self._control, self._process(pid))
+
+    def _process(self, pid: int) -> LinuxProcess:
+        if pid not in self.processes:
+            raise TargetError(f"process {pid} is not being debugged")
+        return self.processes[pid]
+
+    def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
+        self._control.resume(actions, exclude)
+
+    def has_news_to_come(self) -> bool:
+        return bool(self.processes or self._family.reports.endings)
+
+    def standing_stops(self) -> Sequence[Stop]:
+        if not self.policy.non_stop:
+            self._control.halt()
+        stopped = [thread for thread in self.threads() if thread.request is None]
+        stopped.sort(key=lambda thread: thread is not self._control.latest)
+        return [_standing_stop(thread) for thread in stopped]
+
+    def forget_client(self) -> None:
+        """With nobody to ask, threads that run go on as they would undebugged."""
+        unattended = Policy(
+            non_stop=True,
+            passed_signals=frozenset(range(1, 65)),
+            program_signals=self.policy.program_signals,
+        )
+        self.policy.become(unattended)
+        self._control.forget_client()
+        for process in list(self.processes.values()):
+            if process.pid in self.processes:
+                self._forget_client_of(process)
+
+    def _forget_client_of(self, process: LinuxProcess) -> None:
+        process.caught_syscalls = None
+        for record in list(process.space.planner.records.values()):
+            if not (record.script.persistent and record.script.commands):
+                process.space.planner.remove(record.point)
+        for thread in list(process.threads.values()):
+            thread.report_clone = thread.report_exit = False
+            for child in self._family.unseen_children(thread):
+                self._let_go(child)
+            self._control.drop_requests(thread)
+        process.space.stop_free_runners()
+        self._control.handle_statuses()
+        self._control.settle(process.space)
+
+
+def _standing_stop(thread: LinuxThread) -> Stop:
+    """A new client has none of the old one's breakpoints, and must not follow a fork again."""
+    stop = thread.last_stop or Signalled(thread.id, 0)
+    return stop if isinstance(stop, Signalled) else Stepped(thread.id)

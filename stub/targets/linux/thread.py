@@ -1,0 +1,263 @@
+"""One traced thread: its registers, its signals, and where in the kernel it stands."""
+
+from __future__ import annotations
+
+import errno
+from collections import deque
+from collections.abc import Sequence
+from enum import Enum, auto
+from signal import SIGTRAP
+from typing import TYPE_CHECKING, NamedTuple
+
+from stub.targets import TargetError
+from stub.targets.arch.registers import Register
+from stub.targets.linux import libc, procfs, ptrace, siginfo
+from stub.targets.requests import Action, ThreadId
+from stub.targets.stops import BreakpointHit, Signalled, Stepped, Stop, WatchpointHit
+
+if TYPE_CHECKING:
+    from stub.targets.linux.points.triggers import ThreadTriggers
+    from stub.targets.linux.process import LinuxProcess
+
+ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK = 512, 513, 514, 516
+# Results that the kernel turns into a restart of the call, unless a signal handler runs.
+RESTARTS = frozenset({-ERESTARTSYS, -ERESTARTNOINTR, -ERESTARTNOHAND, -ERESTART_RESTARTBLOCK})
+_AT_THE_PC = (BreakpointHit, Stepped, WatchpointHit)
+
+
+class Place(Enum):
+    """Where a stopped thread stands. Only at SIGNAL can ptrace hand it a signal."""
+
+    SIGNAL = auto()
+    PAUSE = auto()
+    ENTRY = auto()  # of a system call
+    MIDWAY = auto()  # through a fork, clone or exec
+    EXIT = auto()  # of a system call
+
+
+class Call(NamedTuple):
+    number: int
+    name: str
+    arguments: tuple[int, ...]
+
+
+class Signal(NamedTuple):
+    number: int
+    info: bytes | None
+
+
+class LinuxThread:
+    def __init__(self, process: LinuxProcess, tid: int) -> None:
+        self.process = process
+        self.tid = tid
+        self.id = ThreadId(process.pid, tid)
+        self.report_clone = self.report_exit = False
+
+        # As the client sees it. Without a request, the thread is to stay where it is.
+        self.request: Action | None = None
+        self.unreported: deque[Stop] = deque()
+        self.last_stop: Stop | None = None
+        self.hidden = False  # a child whose birth the client has yet to hear of
+
+        # As the kernel sees it.
+        self.running = True
+        self.gone = False
+        self.place = Place.PAUSE
+        self.call_number = -1  # of the latest system call whose entry was seen
+        self.interrupted = False  # by us, since it was last started
+        self.newborn = False
+        self.restarting = False  # its next system call only resumes one that we interrupted
+        self.job_stopped = False
+        self.vfork_child: LinuxProcess | None = None
+
+        # How it was last started.
+        self.stepping = False
+        self.retired_guards = 0
+        self.leashed = False  # it will stop again before it runs any code that we have not seen
+        self.mask_to_restore: int | None = None
+        self.known_mask = 0
+        self.passing: int | None = None  # a breakpoint that has had its turn and must be passed
+        self.triggers: ThreadTriggers | None = None
+
+        self.siginfo: bytes | None = None  # of the signal that it stopped for
+        self.outbox: list[Signal] = []  # to deliver when it next runs
+        self._info_written: bytes | None = None
+        self._resent: list[Signal] = []
+        self._regsets: dict[int, bytearray] = {}
+        self._dirty: set[int] = set()
+
+    def name_and_core(self) -> tuple[bytes, int | None]:
+        return procfs.name_and_core(self.tid)
+
+    def _check_stopped(self) -> None:
+        if self.gone:
+            raise ptrace.ThreadGone(self.tid)
+        if self.running:
+            raise TargetError(f"thread {self.tid} is running")
+
+    # Registers are fetched once per stop, and written back when the thread runs.
+
+    def regset(self, note: int, size: int) -> bytearray:
+        block = self._regsets.get(note)
+        if block is None:
+            self._check_stopped()
+            block = self._regsets[note] = ptrace.get_regset(self.tid, note, size)
+        return block
+
+    def replace_regset(self, note: int, block: bytearray) -> None:
+        self._regsets[note] = block
+        self._dirty.add(note)
+
+    def read_registers(self, registers: Sequence[Register]) -> list[bytes]:
+        regset = self.regset
+        return [register.read(regset(*register.regset)) for register in registers]
+
+    def write_register(self, register: Register, value: bytes) -> None:
+        """For the client, which must hear at once if the kernel refuses the value."""
+        if [value] == self.read_registers([register]):
+            return
+        if register is self.process.arch.pc:
+            self.face_breakpoint()
+            self.unreported = deque(s for s in self.unreported if not isinstance(s, _AT_THE_PC))
+        self._store(register, value)
+        try:
+            self._flush()
+        except TargetError:
+            self._regsets.clear()
+            raise
+
+    def get(self, register: Register, signed: bool = False) -> int:
+        data = register.read(self.regset(*register.regset))
+        return int.from_bytes(data, self.process.arch.byte_order, signed=signed)
+
+    def get_named(self, name: str) -> int:
+        return self.get(self.process.arch.register_file.by_name[name])
+
+    def set(self, register: Register, value: int) -> None:
+        value %= 1 << 8 * register.size
+        self._store(register, value.to_bytes(register.size, self.process.arch.byte_order))
+
+    def _store(self, register: Register, value: bytes) -> None:
+        register.write(self.regset(*register.regset), value)
+        self._dirty.add(register.regset.note)
+
+    def _flush(self) -> None:
+        while self._dirty:
+            note = self._dirty.pop()
+            ptrace.set_regset(self.tid, note, self._regsets[note])
+
+    def release_registers(self) -> None:
+        """Write back what has changed, for the thread is about to run."""
+        self._flush()
+        self._regsets.clear()
+
+    @property
+    def pc(self) -> int:
+        return self.get(self.process.arch.pc)
+
+    def thread_pointer(self) -> int:
+        return self.process.arch.tls.thread_pointer(self.regset, self.get)
+
+    def face_breakpoint(self) -> None:
+        """Let a breakpoint at the PC stop the thread again, whatever mechanism serves it."""
+        self.passing = None
+        flags, bit = self.process.arch.triggers.resume_flag
+        value = self.get(flags)
+        if value >> bit & 1:
+            self.set(flags, value ^ 1 << bit)
+
+    # System calls
+
+    def current_call(self) -> Call:
+        abi = self.process.arch.syscalls
+        number = self.get(abi.current, signed=True)
+        return Call(number, abi.names.get(number, ""), tuple(map(self.get, abi.arguments)))
+
+    def call_result(self) -> int | None:
+        """What the call that the thread is leaving returns, if it is leaving one."""
+        abi = self.process.arch.syscalls
+        if self.place in (Place.ENTRY, Place.MIDWAY) or self.get(abi.current, signed=True) < 0:
+            return None
+        return self.get(abi.result, signed=True)
+
+    def will_restart_call(self) -> bool:
+        return self.call_result() in RESTARTS
+
+    def was_cut_short(self) -> bool:
+        result = self.call_result()
+        return result in RESTARTS or result == -errno.EINTR
+
+    def goes_on_in_kernel(self) -> bool:
+        """Whether the next thing that the thread does is all or part of a system call."""
+        if self.place in (Place.ENTRY, Place.MIDWAY) or self.will_restart_call():
+            return True
+        instructions = self.process.arch.syscalls.instructions
+        code = self.process.space.read(self.pc, len(instructions[0]))
+        return code in instructions
+
+    # Signals
+
+    def read_siginfo(self) -> bytes:
+        self._check_stopped()
+        info, stop = self.siginfo, self.last_stop
+        number = stop.signal if isinstance(stop, Signalled) else SIGTRAP
+        if info is None or (
+            stop and not self.has_received(number) and info is not self._info_written
+        ):
+            # No such signal was sent: the stop came by a means of our own.
+            code = siginfo.TRAP_BRKPT if number == SIGTRAP else siginfo.SI_USER
+            info = siginfo.make(number, code, self.pc if number == SIGTRAP else 0)
+        return siginfo.to_program(info, self.process.arch.word_size)
+
+    def write_siginfo(self, data: bytes) -> None:
+        self._check_stopped()
+        self.siginfo = self._info_written = siginfo.from_program(data, self.process.arch.word_size)
+
+    def deliver(self, number: int) -> None:
+        """Hand the thread a signal when it next runs, with the siginfo it came with."""
+        self.outbox.append(Signal(number, self.siginfo if self.has_received(number) else None))
+
+    def has_received(self, number: int) -> bool:
+        return self.siginfo is not None and siginfo.number_and_code(self.siginfo)[0] == number
+
+    def take_signal(self) -> int:
+        """Empty the outbox. Return the one signal, if any, that ptrace can hand over itself."""
+        direct = self.outbox.pop(0) if self.place is Place.SIGNAL else Signal(0, None)
+        if direct.info:
+            ptrace.set_siginfo(self.tid, direct.info)
+        while self.outbox:
+            self._resend(self.outbox.pop(0))
+        return direct.number
+
+    def _resend(self, signal: Signal) -> None:
+        try:
+            libc.syscall("tkill", self.tid, signal.number)
+        except OSError as error:
+            message = f"cannot send signal {signal.number} to thread {self.tid}: {error.strerror}"
+            raise TargetError(message) from None
+        self._resent.append(signal)
+
+    def reclaim_signal(self, number: int, info: bytes) -> bool:
+        """If this signal is one that we sent again, put the original back in the outbox."""
+        for signal in self._resent:
+            if signal.number == number and siginfo.is_from_us(info):
+                self._resent.remove(signal)
+                self.outbox.insert(0, signal)
+                return True
+        return False
+
+    def enters_handler(self) -> bool:
+        """Whether running the thread now would start a signal handler."""
+        if not self.outbox or self.place is not Place.SIGNAL:
+            return False
+        fields = procfs.status(self.tid)
+        caught = int(fields[b"SigCgt"], 16) & ~int(fields[b"SigBlk"], 16)
+        return bool(caught & siginfo.bit(self.outbox[0].number))
+
+    # The user area, for debug registers
+
+    def peek_user(self, offset: int) -> int:
+        return ptrace.request(ptrace.PEEKUSER, self.tid, offset)
+
+    def poke_user(self, offset: int, value: int) -> None:
+        ptrace.request(ptrace.POKEUSER, self.tid, offset, value)
