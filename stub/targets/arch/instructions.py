@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 RegisterReader = Callable[[str], int]
 
 LOOKBACK = 64
+LOOKAHEAD = 80
 
 
 class Access(NamedTuple):
@@ -26,8 +27,31 @@ class PlainStore(NamedTuple):
     next_pc: int
 
 
+class Flow(NamedTuple):
+    """Where control can go from an instruction, whatever the registers hold."""
+
+    length: int
+    falls_through: bool
+    # Of a direct branch or call.
+    target: int | None = None
+    # An indirect branch or call, a return, a system call or a trap.
+    opaque: bool = False
+
+
 class InstructionSet(Protocol):
     max_length: int
+
+    def flow(self, code: bytes, pc: int) -> Flow | None:
+        """For the instruction at the start of `code`. None if even its length is unknown."""
+
+    def step_targets(self, code: bytes, pc: int, read: RegisterReader) -> list[int] | None:
+        """Where traps must go to step the start of `code`. None: the kernel's single step will do.
+
+        A sequence from a load-exclusive to its store-exclusive is one step, because a stop
+        inside makes the store fail. `code` holds LOOKAHEAD bytes, where there are so many.
+        """
+
+    def is_store_exclusive(self, code: bytes) -> bool: ...
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         """What the instruction at the start of `code` is about to touch. None if unknown."""
