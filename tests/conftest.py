@@ -1,0 +1,86 @@
+"""Fixtures that build programs and start trapline and gdb, and end them all afterwards."""
+
+import hashlib
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.rig.machine import GDB, THERE, compile_program
+from tests.rig.processes import Child, Gdb, Server
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "board: also runs on the emulated boards")
+    config.addinivalue_line("markers", "smoke: one of the few that CI runs on each board")
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """`build("threads.c", "-O2")` compiles a file of tests/programs, once."""
+    directory = tmp_path_factory.mktemp("programs")
+
+    def build(source, *flags, **how):
+        variant = hashlib.sha256(repr((flags, how)).encode()).hexdigest()[:8]
+        output = directory / variant / str(source).rpartition("/")[2].rpartition(".")[0]
+        if not output.exists():
+            output.parent.mkdir(exist_ok=True)
+            compile_program(source, output, *flags, **how)
+        return output
+
+    return build
+
+
+@pytest.fixture
+def own():
+    """`own(child)` ends the child with the test."""
+    with ExitStack() as stack:
+        yield lambda child: stack.enter_context(closing(child))
+
+
+@pytest.fixture
+def spawn(own):
+    """Start a program undebugged, to attach to."""
+    return lambda *command, **how: own(Child([*THERE, *command], **how))
+
+
+@pytest.fixture
+def serve(own):
+    """`serve(program, argument, options=["--once"])` returns a server that is listening."""
+    servers = []
+
+    def serve(*arguments, **how):
+        servers.append(own(Server(*arguments, **how)))
+        servers[-1].wait_until_ready()
+        return servers[-1]
+
+    yield serve
+    for server in servers:
+        server.close()
+        assert "Traceback" not in server.output
+
+
+@pytest.fixture
+def connect(own):
+    """`connect(server, program)` returns a gdb that is connected. `setup` runs before that."""
+
+    def connect(server, program=None, setup=(), mode="remote", gdb=GDB):
+        client = own(Gdb(*[program] * bool(program), gdb=gdb))
+        client(*["set sysroot /"] * bool(program and not THERE), *setup)
+        client.greeting = client(f"target {mode} 127.0.0.1:{server.port}")
+        client.server = server
+        return client
+
+    return connect
+
+
+@pytest.fixture
+def debug(serve, connect):
+    """`debug(program, argument)` launches under trapline, and returns gdb, stopped at `main`."""
+
+    def debug(program, *arguments, options=(), until="main", **how):
+        gdb = connect(serve(program, *arguments, options=options), program, **how)
+        if until:
+            assert "emporary breakpoint 1, " in gdb(f"tbreak {until}", "continue")
+        return gdb
+
+    return debug
