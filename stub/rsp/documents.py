@@ -10,7 +10,6 @@ from stub.rsp.description import describe
 from stub.rsp.framing import PACKET_SIZE, escape, unescape
 from stub.rsp.syntax import UNSUPPORTED, BadPacket, fields, number, numbers, process_id, shown
 from stub.targets import TargetError
-from stub.targets.arch.host import host_architecture
 from stub.targets.loader.libraries import list_libraries
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -27,8 +26,7 @@ def _text(value: bytes | str) -> bytes:
 def _features(client: Client, annex: bytes) -> bytes:
     if annex != b"target.xml":
         raise BadPacket(f"there is no description named {shown(annex)}")
-    arch = client.process().arch if client.target.processes else host_architecture()
-    return describe(arch, client.reads_xml_registers)
+    return describe(client.process().arch, client.reads_xml_registers)
 
 
 def _threads(client: Client, _: bytes) -> bytes:

@@ -5,7 +5,7 @@ from signal import Signals
 from stub.rsp.syntax import BadPacket, number, number_list
 
 _NAMES = """HUP INT QUIT ILL TRAP ABRT EMT FPE KILL BUS SEGV SYS PIPE ALRM TERM URG STOP TSTP CONT
-CHLD TTIN TTOU IO XCPU XFSZ VTALRM PROF WINCH LOST USR1 USR2 PWR POLL"""
+CHLD TTIN TTOU IO XCPU XFSZ VTALRM PROF WINCH LOST USR1 USR2 PWR"""
 _UNKNOWN = 143  # gdb has no name for SIGSTKFLT
 
 _TO_KERNEL = {
@@ -20,7 +20,7 @@ _TO_KERNEL = {
     78: 64,
     _UNKNOWN: int(Signals.SIGSTKFLT),
 }
-_TO_GDB = {kernel: gdb for gdb, kernel in reversed(_TO_KERNEL.items())}
+_TO_GDB = {kernel: gdb for gdb, kernel in _TO_KERNEL.items()}
 
 
 def to_gdb(kernel: int) -> int:

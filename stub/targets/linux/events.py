@@ -226,7 +226,7 @@ def _on_step(
 def _on_entry(thread: LinuxThread) -> list[Stop]:
     thread.passing = None
     thread.process.space.supervisor.step_ended(thread)
-    thread.call_number = thread.get(thread.process.arch.syscalls.current, signed=True)
+    thread.note_call()
     if thread.restarting:
         thread.restarting = False
         return []
@@ -234,7 +234,13 @@ def _on_entry(thread: LinuxThread) -> list[Stop]:
 
 
 def _on_exit(thread: LinuxThread, policy: Policy) -> list[Stop]:
-    hits = thread.process.space.supervisor.calls.end(thread)
+    space = thread.process.space
+    if space.supervisor.calls.has_doubtful_write(thread):
+        # Another thread may have made the change. Hear from them all, and then look again.
+        space.tracer.pause([t for t in space.threads if t.place is not Place.ENTRY])
+        space.tracer.unhandled.append((thread, Status(Event.SYSCALL)))
+        return []
+    hits = space.supervisor.calls.end(thread)
     _note_interruption(thread)
     if thread.will_restart_call():
         thread.restarting = thread.interrupted

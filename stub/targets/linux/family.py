@@ -178,6 +178,8 @@ class Family:
         process.begin_image(self.new_space(process.pid))
         thread = self.add_stopped_thread(process, process.pid, Place.MIDWAY)
         thread.request, thread.call_number = caller.request, caller.call_number
+        if caller.call_number < 0:
+            thread.note_call()
         process.set_trace_options(thread.tid)
         if self._policy.execs:
             self.reports.add(thread, Execed(thread.id, process.executable()))
@@ -192,6 +194,7 @@ class Family:
 
     def _on_spawn(self, parent: LinuxThread, event: Event) -> None:
         tid = ptrace.event_message(parent.tid)
+        parent.note_call()
         is_thread = event is Event.CLONE and os.access(f"/proc/{parent.tid}/task/{tid}", os.F_OK)
         shares_memory = is_thread or _shares_memory(parent)
         if shares_memory and event is not Event.VFORK:

@@ -173,6 +173,10 @@ class LinuxThread:
         number = self.get(abi.current, signed=True)
         return Call(number, abi.names.get(number, ""), tuple(map(self.get, abi.arguments)))
 
+    def note_call(self) -> None:
+        """Remember the number of the call in progress, which may be gone by its exit."""
+        self.call_number = self.get(self.process.arch.syscalls.current, signed=True)
+
     def call_result(self) -> int | None:
         """What the call that the thread is leaving returns, if it is leaving one."""
         abi = self.process.arch.syscalls

@@ -26,6 +26,10 @@ class _InFlight:
     to_bounce: bool
     bounce: Bounce | None = None
     slept: bool = False
+    doubted: bool = False
+
+    def written(self) -> list[range]:
+        return [c.span for c in self.footprint.claims if c.rights & (PROT_WRITE | REMAPS)]
 
 
 class Calls:
@@ -79,6 +83,14 @@ class Calls:
                 flight.bounce = Bounce(injector, flight.footprint.buffers)
             flight.bounce.redirect()
 
+    def has_doubtful_write(self, thread: LinuxThread) -> bool:
+        """Whether watched memory has changed under a call that is not alone. True only once."""
+        flight, space = self._in_flight.get(thread), self._space
+        if flight is None or flight.doubted or len(space.threads) == 1:
+            return False
+        flight.doubted = True
+        return any(watches.has_changed(space, addresses) for addresses in flight.written())
+
     def end(self, thread: LinuxThread) -> list[watches.Hit]:
         """At a call's exit: tidy up, and find the watchpoints that the kernel has written to."""
         space = self._space
@@ -94,11 +106,9 @@ class Calls:
         name, arguments = flight.call.name, flight.call.arguments
         if name in ("rt_sigaction", "sigaction", "signal") and arguments[0] in forced.OURS:
             thread.process.signal_actions.stale = True
-        claims = flight.footprint.claims
-        if remapped := [claim for claim in claims if claim.rights & REMAPS]:
+        if remapped := [claim for claim in flight.footprint.claims if claim.rights & REMAPS]:
             self._follow_remap(remapped)
-        written = [claim.span for claim in claims if claim.rights & (PROT_WRITE | REMAPS)]
-        return watches.changes(space, space.planner.watches, written) if written else []
+        return watches.changes(space, space.planner.watches, flight.written())
 
     def _follow_remap(self, claims: list[Claim]) -> None:
         space = self._space

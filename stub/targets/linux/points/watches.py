@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from operator import ne
 from typing import TYPE_CHECKING, NamedTuple
 
 from stub.targets.arch.instructions import LOOKBACK, Access
@@ -21,16 +22,26 @@ class Hit(NamedTuple):
     address: int
 
 
+def _then_and_now(space: AddressSpace, record: Record, part: range) -> tuple[bytearray, bytes]:
+    now = space.read(part.start, len(part))
+    offset = part.start - record.point.address
+    return record.value[offset : offset + len(now)], now
+
+
+def has_changed(space: AddressSpace, addresses: range) -> bool:
+    parts = ((record, common(addresses, record.span)) for record in touching(space, addresses))
+    return any(ne(*_then_and_now(space, record, part)) for record, part in parts)
+
+
 def _first_change(space: AddressSpace, record: Record, addresses: range) -> int | None:
     """Bring the record's copy of these bytes up to date, and say where it was not."""
     part = common(addresses, record.span)
     if not part:
         return None
-    now = space.read(part.start, len(part))
-    offset = part.start - record.point.address
-    before = record.value[offset : offset + len(now)]
+    before, now = _then_and_now(space, record, part)
     if before == now:
         return None
+    offset = part.start - record.point.address
     record.value += bytes(max(0, offset - len(record.value)))
     record.value[offset : offset + len(now)] = now
     difference = int.from_bytes(before, "little") ^ int.from_bytes(now, "little")
