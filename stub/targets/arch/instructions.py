@@ -31,6 +31,7 @@ class Flow(NamedTuple):
     """Where control can go from an instruction, whatever the registers hold."""
 
     length: int
+    # Whether control can come to the next instruction: at once, or when a call returns.
     falls_through: bool
     # Of a direct branch or call.
     target: int | None = None

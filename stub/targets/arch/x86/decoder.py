@@ -8,7 +8,7 @@ from typing import Any
 import capstone
 from capstone.x86_const import X86_OP_IMM, X86_OP_MEM, X86_OP_REG
 
-from stub.targets.arch.instructions import RegisterReader
+from stub.targets.arch.instructions import Flow, RegisterReader
 from stub.targets.arch.x86 import mnemonics, operands
 from stub.targets.arch.x86.operands import Address, Field, Instruction, Move, Operand, Pieces
 from stub.targets.arch.x86.xsave import XsaveLayout
@@ -58,6 +58,21 @@ class Decoder:
                 return _Analysis(self, raw).instruction()
             except _Unknown:
                 return Instruction(raw.size, None)
+        return None
+
+    def flow(self, code: bytes) -> Flow | None:
+        """The flow of the instruction at the start of `code`, were it at address 0."""
+        for raw in self._capstone.disasm(code, 0, 1):
+            name = raw.mnemonic.split()[-1]
+            falls_through = not mnemonics.DEAD_ENDS.fullmatch(name)
+            if not mnemonics.BRANCHES.fullmatch(name) or raw.operands[0].type != X86_OP_IMM:
+                return Flow(
+                    raw.size, falls_through, None, bool(mnemonics.TRANSFERS.fullmatch(name))
+                )
+            prefixes = code.removesuffix(code.lstrip(_PREFIXES[self.word_size]))
+            if _OPERAND_SIZE in prefixes and prefixes[-1] not in _REX_W:
+                return None  # Intel and AMD disagree on the length of a 16-bit branch
+            return Flow(raw.size, falls_through, raw.operands[0].imm)
         return None
 
 

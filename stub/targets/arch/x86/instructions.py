@@ -1,12 +1,16 @@
-"""The memory that x86 instructions touch."""
+"""Where x86 instructions go, and the memory that they touch."""
 
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
-from stub.targets.arch.instructions import Access, PlainStore, RegisterReader
+from stub.targets.arch.instructions import Access, Flow, PlainStore, RegisterReader
 from stub.targets.arch.x86.operands import Instruction
 from stub.targets.arch.x86.xsave import XsaveLayout
+
+if TYPE_CHECKING:
+    from stub.targets.arch.x86.decoder import Decoder
 
 _CACHED = 4096
 # How much code `past_write` uses if it is given that much. More makes its reading surer.
@@ -20,6 +24,18 @@ class X86Instructions:
         self._word_size = word_size
         self._layout = layout
         self._endings = lru_cache(_CACHED)(self._find_endings)
+
+    def flow(self, code: bytes, pc: int) -> Flow | None:
+        flow = self._flow(code[: self.max_length])
+        if flow is None or flow.target is None:
+            return flow
+        return flow._replace(target=(pc + flow.target) % (1 << 8 * self._word_size))
+
+    def step_targets(self, code: bytes, pc: int, read: RegisterReader) -> list[int] | None:
+        return None
+
+    def is_store_exclusive(self, code: bytes) -> bool:
+        return False
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         instruction = self._decode(code[: self.max_length])
@@ -51,10 +67,18 @@ class X86Instructions:
         return None
 
     @cached_property
-    def _decode(self) -> Callable[[bytes], Instruction | None]:
+    def _decoder(self) -> "Decoder":
         from stub.targets.arch.x86.decoder import Decoder  # capstone is slow to import
 
-        return lru_cache(_CACHED)(Decoder(self._word_size, self._layout).decode)
+        return Decoder(self._word_size, self._layout)
+
+    @cached_property
+    def _decode(self) -> Callable[[bytes], Instruction | None]:
+        return lru_cache(_CACHED)(self._decoder.decode)
+
+    @cached_property
+    def _flow(self) -> Callable[[bytes], Flow | None]:
+        return lru_cache(_CACHED)(self._decoder.flow)
 
     def _find_endings(self, code: bytes) -> list[Instruction]:
         """The instructions that can end `code` and run on past it, likeliest first.

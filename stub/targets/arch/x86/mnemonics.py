@@ -26,6 +26,16 @@ LOADS = re.compile(
     r"|(f|fx|x)rstor(64)?|v?ldmxcsr|ver[rw]|ptwrite"
 )
 
+# They go somewhere that their bytes do not name, unless their operand is a plain address.
+TRANSFERS = re.compile(
+    r"l?(call|jmp)|(ret|iret|uiret|sysret|sysexit).*|syscall|sysenter|int[13o]?|ud[012]b?|hlt"
+    r"|xabort|encl."
+)
+# Control never comes to the instruction after these.
+DEAD_ENDS = re.compile(r"l?jmp|(ret|iret|uiret|sysret|sysexit).*|ud[012]b?|hlt")
+# They name an address relative to their own, when their operand is an immediate.
+BRANCHES = re.compile(r"j.*|call|loop.*|xbegin")
+
 # Where capstone's operand size is wrong.
 SIZES = {
     "comisd": 8,
