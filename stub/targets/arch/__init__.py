@@ -22,6 +22,8 @@ class SyscallAbi:
     arguments: tuple[Register, ...]
     result: Register
     numbers: Mapping[str, int]
+    # Whether the kernel sets up a restart, and forgets the call, before it stops for a signal.
+    rewinds_before_stop: bool = False
 
     @cached_property
     def names(self) -> dict[int, str]:

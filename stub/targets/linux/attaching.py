@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stub.targets import TargetError
+from stub.targets.arch.host import host_architecture
 from stub.targets.linux import procfs, ptrace
 from stub.targets.linux.process import trace_options
 
@@ -20,12 +21,13 @@ def leader_of(pid: int) -> int:
         raise TargetError(f"Cannot attach to process {pid}: No such process") from None
 
 
-def seize_threads(pid: int) -> list[int]:
-    """Trace every thread, and ask each to stop.
+def seize_threads(pid: int) -> dict[int, tuple[int, ...] | None]:
+    """Trace every thread, and ask each to stop. Return them, with the calls they were blocked in.
 
     A thread born meanwhile to one that we hold is not returned: its parent reports it.
     """
-    seized: list[int] = []
+    seized: dict[int, tuple[int, ...] | None] = {}
+    forgets_calls = host_architecture().syscalls.rewinds_before_stop
     tried: set[int] = set()
     refusal = errno.ESRCH
     while fresh := [tid for tid in procfs.thread_ids(pid) if tid not in tried]:
@@ -38,7 +40,7 @@ def seize_threads(pid: int) -> list[int]:
             except ptrace.PtraceFailed as error:  # it has exited, is ours already, or is denied
                 refusal = error.errno
                 continue
-            seized.append(tid)
+            seized[tid] = procfs.blocked_call(tid) if forgets_calls else None
             with suppress(ptrace.ThreadGone):
                 ptrace.request(ptrace.INTERRUPT, tid)
     if not seized:

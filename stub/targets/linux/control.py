@@ -17,7 +17,7 @@ from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
 from stub.targets.stops import Execed, NothingRunning, Signalled, Spawned, Stop
 
-_OWN_EVENTS = (Event.SIGNAL, Event.SYSCALL, Event.PAUSE, Event.BREAKPOINT)
+_OWN_EVENTS = (Event.SIGNAL, Event.SYSCALL, Event.PAUSE, Event.BREAKPOINT, Event.STEPPED)
 
 
 class RunControl:
@@ -185,8 +185,7 @@ class RunControl:
             return
         try:
             if thread.place is Place.ENTRY:
-                put_off_call(self._tracer, thread)
-                thread.restarting = True
+                put_off_call(thread)
             else:
                 self._tracer.run(thread, ptrace.SYSCALL)
                 self._tracer.wait(thread)

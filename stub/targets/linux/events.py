@@ -1,15 +1,16 @@
 """What a thread's signal, trap, step or system call stop means for the client."""
 
-import errno
 from signal import SIGSEGV, SIGTRAP
 
 from stub.targets.arch.triggers import Trigger, TriggerKind
-from stub.targets.linux import procfs, ptrace, siginfo
+from stub.targets.linux import ptrace, siginfo
+from stub.targets.linux.interrupted import restart_if_fragile
 from stub.targets.linux.points import watches
 from stub.targets.linux.points.scripts import should_stop
 from stub.targets.linux.points.triggers import PerfTriggers
 from stub.targets.linux.status import Event, Status
-from stub.targets.linux.thread import ERESTARTNOHAND, LinuxThread, Place
+from stub.targets.linux.stepping import settled_status
+from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.requests import Motion, PointKind, Policy
 from stub.targets.stops import (
     BreakpointHit,
@@ -22,20 +23,10 @@ from stub.targets.stops import (
     WatchpointHit,
 )
 
-# Calls that fail with EINTR after any stop, where others are restarted. See signal(7).
-_FRAGILE_CALLS = frozenset({
-    "epoll_wait", "epoll_pwait", "epoll_pwait2", "rt_sigtimedwait", "rt_sigtimedwait_time64",
-    "semop", "semtimedop", "semtimedop_time64", "io_getevents", "io_uring_enter",
-    "accept", "accept4", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg",
-})  # fmt: skip
-_FRAGILE_ON_SOCKETS = frozenset({"read", "readv", "write", "writev"})
-
 
 def interpret(thread: LinuxThread, status: Status, policy: Policy) -> list[Stop]:
     """Deal with a status, and return the stops to report. With none, the thread goes on."""
-    while status.event is Event.PAUSE and _has_queued_fault(thread):
-        # Our pause overtook a trap. Let it arrive: the thread runs no code on the way.
-        status = thread.process.space.tracer.run_and_wait(thread, ptrace.CONT)
+    status = settled_status(thread, status)
     if thread.mask_to_restore is not None:
         ptrace.set_sigmask(thread.tid, thread.mask_to_restore)
         thread.mask_to_restore = None
@@ -45,15 +36,9 @@ def interpret(thread: LinuxThread, status: Status, policy: Policy) -> list[Stop]
         return _on_pause(thread, status.value, policy)
     if status.event is Event.BREAKPOINT:
         return _on_breakpoint(thread, thread.pc)
+    if status.event is Event.STEPPED:
+        return _on_step(thread, [], thread.process.space.supervisor.step_ended(thread), policy)
     return _on_entry(thread) if thread.place is Place.ENTRY else _on_exit(thread, policy)
-
-
-def _has_queued_fault(thread: LinuxThread) -> bool:
-    if thread.newborn or (not thread.stepping and thread.call_result() is not None):
-        return False
-    faults = [info for info in ptrace.queued_signals(thread.tid) if siginfo.is_fault(info)]
-    numbers = (siginfo.number_and_code(info)[0] for info in faults)
-    return any(not ptrace.get_sigmask(thread.tid) & siginfo.bit(number) for number in numbers)
 
 
 def _on_pause(thread: LinuxThread, number: int, policy: Policy) -> list[Stop]:
@@ -62,7 +47,9 @@ def _on_pause(thread: LinuxThread, number: int, policy: Policy) -> list[Stop]:
         thread.newborn = False
         process.set_trace_options(thread.tid)
         return [ThreadCreated(thread.id)] if policy.thread_events and not thread.hidden else []
-    _note_interruption(thread)
+    if thread.entering_handler:
+        return _on_step(thread, [], process.space.supervisor.handler_entered(thread), policy)
+    restart_if_fragile(thread)
     stops = _on_hits(thread, _fired_by_perf(thread), [], policy) if thread.triggers else []
     if number == SIGTRAP:
         thread.job_stopped = False
@@ -72,22 +59,6 @@ def _on_pause(thread: LinuxThread, number: int, policy: Policy) -> list[Stop]:
         process.stop_signal_delivered = False
         stops.append(Signalled(thread.id, number))
     return stops
-
-
-def _note_interruption(thread: LinuxThread) -> None:
-    """Have the call restarted unless a handler runs, so that only the program's signals cut it."""
-    result = thread.call_result()
-    if result == -errno.EINTR and _is_fragile(thread):
-        thread.set(thread.process.arch.syscalls.result, -ERESTARTNOHAND)
-        if thread.place is Place.EXIT:  # a restart happens only on the way through signal delivery
-            ptrace.request(ptrace.INTERRUPT, thread.tid)
-
-
-def _is_fragile(thread: LinuxThread) -> bool:
-    _, name, arguments = thread.current_call()
-    if name in _FRAGILE_ON_SOCKETS:
-        return procfs.link(thread.tid, f"fd/{arguments[0]}").startswith(b"socket:")
-    return name in _FRAGILE_CALLS
 
 
 def _fired_by_perf(thread: LinuxThread) -> list[Trigger]:
@@ -118,7 +89,7 @@ def _on_signal(thread: LinuxThread, number: int, policy: Policy) -> list[Stop]:
             thread.process.signal_actions.repair(thread, SIGSEGV)
             hits = supervisor.store_for(thread)
             return [] if hits is None else _on_step(thread, [], hits, policy)
-    _note_interruption(thread)
+    restart_if_fragile(thread)
     stops = _on_hits(thread, _fired_by_perf(thread), [], policy) if thread.triggers else []
     if thread.reclaim_signal(number, info):
         return stops
@@ -132,18 +103,12 @@ def _on_sigtrap(thread: LinuxThread, code: int, policy: Policy) -> list[Stop] | 
     """None: the signal is the program's own."""
     process = thread.process
     space, arch = process.space, process.arch
-    if thread.stepping and code == siginfo.TRAP_HANDLER:
-        thread.place = Place.PAUSE  # only a notice: no signal can be handed over here
-        return _on_step(thread, [], space.supervisor.handler_entered(thread), policy)
     stepped = thread.stepping and code in arch.step_codes
     if stepped or (thread.triggers and code == siginfo.TRAP_HWBKPT):
         process.signal_actions.repair(thread, SIGTRAP)
         fired = _fired_by_perf(thread) or (thread.triggers.fired() if thread.triggers else [])
         if not stepped:
             return _on_hits(thread, fired, [], policy)
-        if thread.interrupted and thread.was_cut_short():
-            _note_interruption(thread)
-            return []
         return _on_step(thread, fired, space.supervisor.step_ended(thread), policy)
     return _on_trap(thread, policy) if code == arch.trap_code else None
 
@@ -226,7 +191,7 @@ def _on_step(
 def _on_entry(thread: LinuxThread) -> list[Stop]:
     thread.passing = None
     thread.process.space.supervisor.step_ended(thread)
-    thread.note_call()
+    thread.note_entry()
     if thread.restarting:
         thread.restarting = False
         return []
@@ -241,7 +206,7 @@ def _on_exit(thread: LinuxThread, policy: Policy) -> list[Stop]:
         space.tracer.unhandled.append((thread, Status(Event.SYSCALL)))
         return []
     hits = space.supervisor.calls.end(thread)
-    _note_interruption(thread)
+    restart_if_fragile(thread)
     if thread.will_restart_call():
         thread.restarting = thread.interrupted
         stops = _on_hits(thread, [], hits, policy)
@@ -253,6 +218,6 @@ def _on_exit(thread: LinuxThread, policy: Policy) -> list[Stop]:
 
 def _caught(thread: LinuxThread, entering: bool) -> list[Stop]:
     wanted = thread.process.caught_syscalls
-    if wanted is None or thread.call_number not in wanted:
+    if wanted is None or thread.call.number not in wanted:
         return []
-    return [SyscallReached(thread.id, thread.call_number, entering)]
+    return [SyscallReached(thread.id, thread.call.number, entering)]

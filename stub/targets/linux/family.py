@@ -14,7 +14,7 @@ from stub.targets.linux.process import LinuxProcess
 from stub.targets.linux.reports import Reports
 from stub.targets.linux.space import AddressSpace
 from stub.targets.linux.status import Event, Status, decode
-from stub.targets.linux.thread import LinuxThread, Place
+from stub.targets.linux.thread import LinuxThread, Place, name_call
 from stub.targets.linux.tracer import Tracer
 from stub.targets.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
 from stub.targets.stops import Execed, ProcessEnded, Spawned, Stop, ThreadExited, VforkDone
@@ -62,15 +62,17 @@ class Family:
         arch = architecture_for(len(ptrace.get_regset(stopped_tid, NT_PRSTATUS, 1024)))
         return AddressSpace(self.tracer, self._options, arch, tid or stopped_tid)
 
-    def adopt(self, pid: int, tids: list[int]) -> LinuxProcess:
+    def adopt(self, pid: int, tids: dict[int, tuple[int, ...] | None]) -> LinuxProcess:
         """Take on a process whose threads have just been seized and asked to stop."""
-        stopped = self.tracer.first_to_stop(tids)
+        stopped = self.tracer.first_to_stop(list(tids))
         if stopped is None:
             raise TargetError(f"Cannot attach to process {pid}: it has just exited")
         process = self.processes[pid] = LinuxProcess(pid, True, self.new_space(stopped))
         process.leader_is_traced = pid in tids
-        for tid in tids:
-            self.tracer.add(process.add_thread(tid))
+        for tid, blocked in tids.items():
+            thread = process.add_thread(tid)
+            thread.blocked_in = name_call(process.arch, blocked)
+            self.tracer.add(thread)
         return process
 
     def add_stopped_thread(self, process: LinuxProcess, tid: int, place: Place) -> LinuxThread:
@@ -177,9 +179,7 @@ class Family:
         self.reports.forget_endings(process.pid)
         process.begin_image(self.new_space(process.pid))
         thread = self.add_stopped_thread(process, process.pid, Place.MIDWAY)
-        thread.request, thread.call_number = caller.request, caller.call_number
-        if caller.call_number < 0:
-            thread.note_call()
+        thread.request, thread.call = caller.request, thread.call_in_progress()
         process.set_trace_options(thread.tid)
         if self._policy.execs:
             self.reports.add(thread, Execed(thread.id, process.executable()))
@@ -194,8 +194,9 @@ class Family:
 
     def _on_spawn(self, parent: LinuxThread, event: Event) -> None:
         tid = ptrace.event_message(parent.tid)
-        parent.note_call()
         is_thread = event is Event.CLONE and os.access(f"/proc/{parent.tid}/task/{tid}", os.F_OK)
+        if not is_thread or parent.process.caught_syscalls is not None:
+            parent.call = parent.call_in_progress()
         shares_memory = is_thread or _shares_memory(parent)
         if shares_memory and event is not Event.VFORK:
             self._on_new_thread(parent, tid)
@@ -239,7 +240,7 @@ class Family:
 
 def _shares_memory(parent: LinuxThread) -> bool:
     """Go by the flags of the call that the parent is in."""
-    _, name, (flags, *_) = parent.current_call()
+    name, flags = parent.call.name, parent.call.arguments[0]
     if name == "clone3":
         flags = int.from_bytes(parent.process.space.read(flags, 8), parent.process.arch.byte_order)
     return name == "vfork" or (name != "fork" and bool(flags & _CLONE_VM))

@@ -30,7 +30,7 @@ class LinuxProcess:
         self.space = space
         self.arch: Architecture = space.arch
         self.files = ProcessFiles(lambda: f"/proc/{self._live_tid()}")
-        self.signal_actions = SignalActions(space.tracer)
+        self.signal_actions = SignalActions()
         self._auxv = b""
 
     def add_thread(self, tid: int) -> LinuxThread:

@@ -70,6 +70,18 @@ def name_and_core(tid: int) -> tuple[bytes, int | None]:
     return name, int(fields.split(b" ", 37)[36]) if fields else None
 
 
+def blocked_call(tid: int) -> tuple[int, ...] | None:
+    """The PC, the number and the six arguments of the call that a thread is in, unless it runs."""
+    try:
+        words = read(tid, "syscall").split()
+    except TargetError:
+        return None
+    if len(words) < 9:
+        return None
+    number, *arguments, _, pc = (int(word, 0) for word in words)
+    return pc, number, *arguments
+
+
 def regions(tid: int) -> list[Region]:
     found = []
     for line in read(tid, "maps").split(b"\n")[:-1]:

@@ -14,7 +14,7 @@ from stub.targets import TargetError
 PEEKUSER, POKEUSER, CONT, SINGLESTEP, DETACH, SYSCALL = 3, 6, 7, 9, 17, 24
 SETOPTIONS, GETEVENTMSG, GETSIGINFO, SETSIGINFO, GETREGSET, SETREGSET = range(0x4200, 0x4206)
 SEIZE, INTERRUPT, LISTEN, PEEKSIGINFO, GETSIGMASK, SETSIGMASK = range(0x4206, 0x420C)
-GET_RSEQ_CONFIGURATION = 0x420F
+GET_SYSCALL_INFO, GET_RSEQ_CONFIGURATION = 0x420E, 0x420F
 
 # Mark system call stops, and report fork, vfork, clone, exec and the end of a vfork.
 FOLLOW_EVERYTHING = 0x3F
@@ -31,6 +31,7 @@ _iovec = (ctypes.c_size_t * 2)(_address, 0)
 _iovec_address = ctypes.addressof(_iovec)
 _peek_arguments = ctypes.create_string_buffer(16)
 _peek_address = ctypes.addressof(_peek_arguments)
+_SYSCALL_INFO = struct.Struct("8xQ8xq6Q")
 _U64 = struct.Struct("Q")
 
 
@@ -108,6 +109,12 @@ def get_sigmask(tid: int) -> int:
 def set_sigmask(tid: int, mask: int) -> None:
     _U64.pack_into(_buffer, 0, mask)
     request(SETSIGMASK, tid, 8, _address)
+
+
+def entered_call(tid: int) -> tuple[int, ...]:
+    """At a call's entry: the PC, the call's number and its six arguments."""
+    request(GET_SYSCALL_INFO, tid, _SYSCALL_INFO.size, _address)
+    return _SYSCALL_INFO.unpack_from(_buffer)
 
 
 def rseq_registration(tid: int) -> tuple[int, int, int]:

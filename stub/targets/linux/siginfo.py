@@ -8,8 +8,6 @@ from stub.targets.linux.ptrace import SIGINFO_SIZE
 
 SI_USER, SI_KERNEL, SI_TIMER, SI_SIGIO, SI_TKILL = 0, 0x80, -2, -5, -6
 TRAP_BRKPT, TRAP_TRACE, TRAP_HWBKPT = 1, 2, 4
-# A step into a signal handler is announced with the signal's own number as the code.
-TRAP_HANDLER = int(SIGTRAP)
 SEGV_ACCERR = 2
 POLL_IN = 1
 

@@ -114,7 +114,7 @@ class AddressSpace:
 
     def unmap_scratch(self) -> None:
         if self.scratch.has_free_blocks and (thread := self.borrowable_thread()):
-            with injecting(self.tracer, thread) as injector:
+            with injecting(thread) as injector:
                 self.scratch.unmap_free_blocks(injector)
 
     def borrowable_thread(self) -> LinuxThread | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from signal import SIGSTOP, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU
 
-from stub.targets.linux import ptrace, siginfo
+from stub.targets.linux import ptrace, siginfo, stepping
 from stub.targets.linux.points import forced
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.space import AddressSpace
@@ -67,12 +67,10 @@ def _start(space: AddressSpace, thread: LinuxThread) -> None:
             space.supervisor.calls.begin(thread)
     else:
         thread.process.signal_actions.stale = True
-    request = _choose_request(space, thread, supervised)
-    number = _take_signal(thread) if thread.outbox else 0
+    thread.stepping = thread.entering_handler = thread.interrupted = False
+    thread.leashed, thread.known_mask, thread.retired_guards = True, 0, space.cover.retired
+    _run(space, thread, supervised)
     thread.siginfo = None
-    thread.interrupted = False
-    thread.retired_guards = space.cover.retired
-    space.tracer.run(thread, request, number)
 
 
 def _faces_breakpoint(space: AddressSpace, thread: LinuxThread) -> bool:
@@ -84,47 +82,65 @@ def _faces_breakpoint(space: AddressSpace, thread: LinuxThread) -> bool:
     return not (in_kernel or thread.job_stopped or thread.enters_handler())
 
 
-def _choose_request(space: AddressSpace, thread: LinuxThread, supervised: bool) -> int:
-    watched = supervised or space.traced
+def _run(space: AddressSpace, thread: LinuxThread, supervised: bool) -> None:
+    run, watched = space.tracer.run, supervised or space.traced
     follows_calls = watched or thread.process.caught_syscalls is not None
     steps = supervised or (thread.request is not None and thread.request.motion is Motion.STEP)
-    thread.stepping = thread.leashed = False
-    thread.known_mask = 0
     if thread.job_stopped and thread.place is Place.PAUSE:
-        return ptrace.LISTEN
-    if not (steps or follows_calls):
-        return ptrace.CONT
-    thread.leashed = True
-    if follows_calls and thread.place in (Place.ENTRY, Place.MIDWAY):
-        return ptrace.SYSCALL
-    mask = thread.known_mask = ptrace.get_sigmask(thread.tid)
-    if (steps or watched) and thread.enters_handler():
-        thread.stepping = True  # this stops at the handler, whose frame and mask we must see
-        return ptrace.SINGLESTEP
-    if not steps:
+        run(thread, ptrace.LISTEN)
+    elif thread.must_reenter and _needs_reentry(thread):
+        _set_mask_for_now(thread, ptrace.get_sigmask(thread.tid), siginfo.ASYNCHRONOUS)
+        run(thread, ptrace.SYSCALL)
+    elif not (steps or follows_calls):
         thread.leashed = False
-        return ptrace.SYSCALL
-    if (follows_calls or mask & _TRAP_BIT) and thread.goes_on_in_kernel():
-        return ptrace.SYSCALL
-    _mask_for_step(thread, mask)
+        run(thread, ptrace.CONT, _take_signal(thread))
+    elif thread.place in (Place.ENTRY, Place.MIDWAY):
+        run(thread, ptrace.SYSCALL, _take_signal(thread))
+    elif (steps or watched) and thread.enters_handler() and not _passes_first(thread):
+        # This takes effect as soon as the frame is built, and we must see that and the new mask.
+        ptrace.request(ptrace.INTERRUPT, thread.tid)
+        thread.entering_handler = True
+        run(thread, ptrace.SYSCALL, _take_signal(thread))
+    elif steps:
+        _step(space, thread)
+    else:
+        thread.leashed, thread.known_mask = False, ptrace.get_sigmask(thread.tid)
+        run(thread, ptrace.SYSCALL, _take_signal(thread))
+
+
+def _needs_reentry(thread: LinuxThread) -> bool:
+    thread.must_reenter = False
+    return thread.place is not Place.ENTRY and thread.goes_on_in_kernel()
+
+
+def _passes_first(thread: LinuxThread) -> bool:
+    """Signals wait while a breakpoint is passed, or it would get a second turn after them."""
+    if thread.passing is None or not thread.process.space.cover.exposed:
+        return False
+    return not any(signal.number in siginfo.FAULTS for signal in thread.outbox)
+
+
+def _step(space: AddressSpace, thread: LinuxThread) -> None:
+    mask = thread.known_mask = ptrace.get_sigmask(thread.tid)
+    code, passes = stepping.code_ahead(thread), _passes_first(thread)
+    if thread.goes_on_in_kernel(code):
+        space.tracer.run(thread, ptrace.SYSCALL, _take_signal(thread))
+        return
+    # A step with SIGTRAP blocked would reset the program's handler for it.
+    _set_mask_for_now(thread, mask, mask & ~_TRAP_BIT | siginfo.ASYNCHRONOUS * passes)
     thread.stepping = True
-    return ptrace.SINGLESTEP
+    stepping.step(thread, code, 0 if passes else _take_signal(thread))
 
 
-def _mask_for_step(thread: LinuxThread, mask: int) -> None:
-    """A step with SIGTRAP blocked would reset the program's handler for it.
-
-    Other signals wait while a breakpoint is passed, or it would get a second turn after them.
-    """
-    wanted = mask & ~_TRAP_BIT
-    if thread.passing is not None and thread.process.space.cover.exposed and not thread.outbox:
-        wanted |= siginfo.ASYNCHRONOUS
+def _set_mask_for_now(thread: LinuxThread, mask: int, wanted: int) -> None:
     if wanted != mask:
         ptrace.set_sigmask(thread.tid, wanted)
         thread.mask_to_restore, thread.known_mask = mask, wanted
 
 
 def _take_signal(thread: LinuxThread) -> int:
+    if not thread.outbox:
+        return 0
     number = thread.take_signal()
     if number in _STOP_SIGNALS:
         thread.process.stop_signal_delivered = True

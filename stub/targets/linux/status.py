@@ -19,8 +19,9 @@ class Event(Enum):
     EXEC = auto()  # value: the id that the thread had before
     VFORK_DONE = auto()
     EXITING = auto()  # value: the wait status that the thread will end with
-    # Never from the kernel: a stepped thread is about to run a breakpoint's instruction.
-    BREAKPOINT = auto()
+    # Never from the kernel, but our own findings:
+    BREAKPOINT = auto()  # a stepped thread is about to run a breakpoint's instruction
+    STEPPED = auto()  # a step made with traps has ended
 
 
 class Status(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 from collections import deque
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -10,6 +9,7 @@ from signal import SIGTRAP
 from typing import TYPE_CHECKING, NamedTuple
 
 from stub.targets import TargetError
+from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 from stub.targets.linux import libc, procfs, ptrace, siginfo
 from stub.targets.requests import Action, ThreadId
@@ -39,6 +39,16 @@ class Call(NamedTuple):
     number: int
     name: str
     arguments: tuple[int, ...]
+    pc: int
+
+
+NO_CALL = Call(-1, "", (0,) * 6, 0)
+
+
+def name_call(arch: Architecture, fields: tuple[int, ...] | None) -> Call:
+    if fields is None:
+        return NO_CALL
+    return Call(fields[1], arch.syscalls.names.get(fields[1], ""), fields[2:], fields[0])
 
 
 class Signal(NamedTuple):
@@ -63,7 +73,10 @@ class LinuxThread:
         self.running = True
         self.gone = False
         self.place = Place.PAUSE
-        self.call_number = -1  # of the latest system call whose entry was seen
+        self.call = NO_CALL  # the latest that it was seen to be in
+        self.blocked_in: Call | None = None  # just before we interrupted it, where that is needed
+        # It must make its interrupted call again before it is given any signal.
+        self.must_reenter = False
         self.interrupted = False  # by us, since it was last started
         self.newborn = False
         self.restarting = False  # its next system call only resumes one that we interrupted
@@ -72,6 +85,7 @@ class LinuxThread:
 
         # How it was last started.
         self.stepping = False
+        self.entering_handler = False
         self.retired_guards = 0
         self.leashed = False  # it will stop again before it runs any code that we have not seen
         self.mask_to_restore: int | None = None
@@ -125,6 +139,8 @@ class LinuxThread:
         except TargetError:
             self._regsets.clear()
             raise
+        if self.place is Place.ENTRY:
+            self.note_entry()
 
     def get(self, register: Register, signed: bool = False) -> int:
         data = register.read(self.regset(*register.regset))
@@ -168,36 +184,38 @@ class LinuxThread:
 
     # System calls
 
-    def current_call(self) -> Call:
-        abi = self.process.arch.syscalls
-        number = self.get(abi.current, signed=True)
-        return Call(number, abi.names.get(number, ""), tuple(map(self.get, abi.arguments)))
+    def note_entry(self) -> None:
+        self.call = name_call(self.process.arch, ptrace.entered_call(self.tid))
 
-    def note_call(self) -> None:
-        """Remember the number of the call in progress, which may be gone by its exit."""
-        self.call_number = self.get(self.process.arch.syscalls.current, signed=True)
+    def call_in_progress(self) -> Call:
+        """The call that the thread is in, whether or not its entry was seen."""
+        return name_call(self.process.arch, procfs.blocked_call(self.tid))
 
     def call_result(self) -> int | None:
         """What the call that the thread is leaving returns, if it is leaving one."""
         abi = self.process.arch.syscalls
-        if self.place in (Place.ENTRY, Place.MIDWAY) or self.get(abi.current, signed=True) < 0:
-            return None
+        if self.place is not Place.EXIT:
+            inside = self.place is Place.ENTRY or self.place is Place.MIDWAY
+            if inside or abi.rewinds_before_stop or self.get(abi.current, signed=True) < 0:
+                return None
         return self.get(abi.result, signed=True)
 
     def will_restart_call(self) -> bool:
         return self.call_result() in RESTARTS
 
     def was_cut_short(self) -> bool:
-        result = self.call_result()
-        return result in RESTARTS or result == -errno.EINTR
+        """Whether it has been woken from a call that it will make again, as far as can be told."""
+        if self.place in (Place.SIGNAL, Place.PAUSE):
+            if self.process.arch.syscalls.rewinds_before_stop:
+                return self.goes_on_in_kernel()
+        return self.will_restart_call()
 
-    def goes_on_in_kernel(self) -> bool:
+    def goes_on_in_kernel(self, code: bytes = b"") -> bool:
         """Whether the next thing that the thread does is all or part of a system call."""
         if self.place in (Place.ENTRY, Place.MIDWAY) or self.will_restart_call():
             return True
         instructions = self.process.arch.syscalls.instructions
-        code = self.process.space.read(self.pc, len(instructions[0]))
-        return code in instructions
+        return (code or self.process.space.read(self.pc, 4)).startswith(instructions)
 
     # Signals
 
@@ -233,6 +251,9 @@ class LinuxThread:
             self._resend(self.outbox.pop(0))
         return direct.number
 
+    def awaits_signal(self) -> bool:
+        return bool(self.outbox or self._resent)
+
     def _resend(self, signal: Signal) -> None:
         try:
             libc.syscall("tkill", self.tid, signal.number)
@@ -252,7 +273,7 @@ class LinuxThread:
 
     def enters_handler(self) -> bool:
         """Whether running the thread now would start a signal handler."""
-        if not self.outbox or self.place is not Place.SIGNAL:
+        if not self.outbox or self.place is not Place.SIGNAL or self.must_reenter:
             return False
         fields = procfs.status(self.tid)
         caught = int(fields[b"SigCgt"], 16) & ~int(fields[b"SigBlk"], 16)

@@ -105,6 +105,8 @@ class Tracer:
 
     def interrupt(self, thread: LinuxThread) -> None:
         thread.interrupted = True
+        if thread.process.arch.syscalls.rewinds_before_stop and not thread.leashed:
+            thread.blocked_in = thread.call_in_progress()
         with suppress(ThreadGone):
             ptrace.request(ptrace.INTERRUPT, thread.tid)
 

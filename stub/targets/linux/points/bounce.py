@@ -5,7 +5,7 @@ from mmap import PROT_WRITE
 
 from stub.targets.linux.injection import Injector
 from stub.targets.linux.points.footprint import Buffer, Claim
-from stub.targets.linux.thread import ERESTART_RESTARTBLOCK, ERESTARTNOHAND, LinuxThread
+from stub.targets.linux.thread import ERESTART_RESTARTBLOCK, ERESTARTNOHAND, Call, LinuxThread
 from stub.targets.spans import PAGE, allows
 
 _LARGEST = 1 << 24
@@ -28,9 +28,9 @@ class Bounce:
         self._block = self._space.scratch.take(injector, room)
         self._copies: list[tuple[Claim, int, bytes]] = []
 
-    def redirect(self) -> None:
-        """Point the call, which the thread is entering, at copies."""
-        thread, arch, memory = self._thread, self._thread.process.arch, self._space.memory
+    def redirected(self, call: Call) -> Call:
+        """Make the copies, and return the call that uses them."""
+        arch, memory, arguments = self._space.arch, self._space.memory, list(call.arguments)
         places: list[int] = []
         free = self._block
         for buffer in self._buffers:
@@ -38,7 +38,7 @@ class Bounce:
             place = free + (original.start - free) % PAGE  # O_DIRECT minds the alignment
             memory.write(place, self._space.read(original.start, len(original)))
             if buffer.argument is not None:
-                thread.set(arch.syscalls.arguments[buffer.argument], place)
+                arguments[buffer.argument] = place
             for parent, parent_place in zip(self._buffers, places, strict=False):
                 if buffer.stored_at and buffer.stored_at in parent.claim.span:
                     offset = parent.claim.span.index(buffer.stored_at)
@@ -51,6 +51,7 @@ class Bounce:
             for buffer, place in zip(self._buffers, places, strict=True)
             if buffer.claim.rights & PROT_WRITE
         ]
+        return call._replace(arguments=tuple(arguments))
 
     def finish(self) -> None:
         """At the call's exit: copy back what the kernel changed, and restore the arguments."""
@@ -59,12 +60,16 @@ class Bounce:
             after = self._space.memory.read(place, len(before))
             for start, end in _changed_runs(before, after):
                 self._space.traps.write(claim.span.start + start, after[start:end])
-        for buffer in self._buffers:
-            if buffer.argument is not None and abi.arguments[buffer.argument] is not abi.result:
-                thread.set(abi.arguments[buffer.argument], buffer.claim.span.start)
         # The kernel would resume with the addresses of the copies, so start the call afresh.
         if thread.call_result() == -ERESTART_RESTARTBLOCK:
             thread.set(abi.result, -ERESTARTNOHAND)
+        restarts = thread.will_restart_call()
+        if restarts and abi.rewinds_before_stop:
+            Injector(thread).reach_pause()  # by when the kernel has put the first argument back
+        for buffer in self._buffers:
+            register = None if buffer.argument is None else abi.arguments[buffer.argument]
+            if register and (restarts or register is not abi.result):
+                thread.set(register, buffer.claim.span.start)
         self.abandon()
 
     def abandon(self) -> None:

@@ -41,7 +41,7 @@ class Calls:
 
     def claims(self, thread: LinuxThread) -> Sequence[Claim]:
         """What a thread that stands at a call's entry needs opened."""
-        space, call = self._space, thread.current_call()
+        space, call = self._space, thread.call
         interrupted = self._interrupted.get(thread)
         resumes = call.name == "restart_syscall"
         if resumes:
@@ -60,8 +60,8 @@ class Calls:
         return () if to_bounce else found.claims
 
     def note_restart(self, thread: LinuxThread) -> None:
-        call = thread.current_call()
-        if call.name != "restart_syscall":
+        call = thread.call_in_progress()
+        if call.name not in ("restart_syscall", ""):
             self._interrupted[thread] = call
 
     def release_sleepers(self) -> None:
@@ -79,9 +79,9 @@ class Calls:
             self._space.cover.rseq.restore(thread)
             self._space.cover.rseq.may_have_moved(thread)
         if flight.to_bounce:
-            with injecting(self._space.tracer, thread) as injector:
+            with injecting(thread) as injector:
                 flight.bounce = Bounce(injector, flight.footprint.buffers)
-            flight.bounce.redirect()
+                injector.entering = flight.bounce.redirected(flight.call)
 
     def has_doubtful_write(self, thread: LinuxThread) -> bool:
         """Whether watched memory has changed under a call that is not alone. True only once."""
@@ -98,6 +98,8 @@ class Calls:
         flight = self._in_flight.pop(thread, None)
         if flight is None:
             return []
+        if flight.call.name != "restart_syscall" and thread.will_restart_call():
+            self._interrupted[thread] = flight.call
         if flight.bounce:
             flight.bounce.finish()
         if flight.slept and thread.call_result() == -errno.EFAULT:

@@ -35,7 +35,7 @@ class Obstacles(NamedTuple):
 class Cover:
     def __init__(self, space: AddressSpace) -> None:
         self._space = space
-        self.rseq = Rseq(space.tracer)
+        self.rseq = Rseq()
         self.layout = Layout()
         self.closed: set[Guard] = set()
         self.exposed = False
@@ -132,7 +132,7 @@ class Cover:
         if thread is None:
             return
         self.retired += not guards <= set(self.layout.guards)
-        with injecting(self._space.tracer, thread) as injector:
+        with injecting(thread) as injector:
             for guard in guards:
                 self.closed.remove(guard)
                 injector.call("mprotect", guard.start, guard.end - guard.start, guard.protection)
@@ -147,7 +147,7 @@ class Cover:
             return
         for other in in_the_way:
             self.rseq.suspend(other)
-        with injecting(self._space.tracer, thread) as injector:
+        with injecting(thread) as injector:
             for guard in guards:
                 # A stack grows with the rights of its lowest page, so make it grow past ours.
                 self._space.memory.read(guard.start - 1, 1)

@@ -10,7 +10,6 @@ from stub.targets.linux import procfs, ptrace
 from stub.targets.linux.injection import can_inject_freely, injecting
 from stub.targets.linux.siginfo import bit
 from stub.targets.linux.thread import LinuxThread
-from stub.targets.linux.tracer import Tracer
 
 OURS = (SIGSEGV, SIGTRAP)
 _ACTION_SIZE = 32
@@ -19,8 +18,7 @@ _ACTION_SIZE = 32
 class SignalActions:
     """One process's actions for the signals that our mechanisms raise."""
 
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer = tracer
+    def __init__(self) -> None:
         self._saved: dict[int, bytes] = {}
         self._ignored = 0
         self.stale = True
@@ -45,7 +43,7 @@ class SignalActions:
     def _exchange(self, thread: LinuxThread, number: int, action: bytes | None) -> bytes:
         space = thread.process.space
         with (
-            injecting(self._tracer, thread) as injector,
+            injecting(thread) as injector,
             space.scratch.borrowed(injector, 2 * _ACTION_SIZE) as new,
         ):
             old = new + _ACTION_SIZE

@@ -12,7 +12,6 @@ from stub.targets.linux import ptrace
 from stub.targets.linux.injection import injecting
 from stub.targets.linux.points.layout import Guard
 from stub.targets.linux.thread import LinuxThread
-from stub.targets.linux.tracer import Tracer
 from stub.targets.spans import overlapping, span
 
 _UNREGISTER = 1
@@ -20,8 +19,7 @@ Registration = tuple[int, int, int]
 
 
 class Rseq:
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer = tracer
+    def __init__(self) -> None:
         self._active: dict[LinuxThread, Registration] = {}
         self.suspended: dict[LinuxThread, Registration] = {}
 
@@ -37,7 +35,7 @@ class Rseq:
 
     def suspend(self, thread: LinuxThread) -> None:
         address, length, signature = self._active[thread]
-        with injecting(self._tracer, thread) as injector:
+        with injecting(thread) as injector:
             injector.call("rseq", address, length, _UNREGISTER, signature)
         self.suspended[thread] = self._active.pop(thread)
 
@@ -47,7 +45,7 @@ class Rseq:
         if registration and not _is_under(registration, guards):
             del self.suspended[thread]
             address, length, signature = registration
-            with injecting(self._tracer, thread) as injector:
+            with injecting(thread) as injector:
                 injector.call("rseq", address, length, 0, signature)
 
     def may_have_moved(self, thread: LinuxThread | None = None) -> None:

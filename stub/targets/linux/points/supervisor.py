@@ -52,14 +52,16 @@ class Supervisor:
             # A child that has been let go runs in this memory, and nobody would catch its traps.
             return EVERY_MAPPING.claims if thread.vfork_child.space is self._space else ()
         if thread.place is Place.ENTRY:
-            return self.calls.claims(thread) if self._space.traced else ()
+            needs = self.calls.claims(thread) if self._space.traced else ()
+            # A signal that has been waiting for this call will cut it short at once.
+            return [*needs, *ANYTHING.claims] if thread.outbox else needs
         claims = [Claim(span(address, 1), EVERY_RIGHT) for address in self._faults.get(thread, ())]
         if thread.passing is not None:
             claims.append(Claim(span(thread.passing, 1), PASSES))
         if self._space.cover.layout.guards:
-            if thread.will_restart_call():
+            if thread.place is not Place.EXIT and thread.will_restart_call():
                 self.calls.note_restart(thread)
-            if thread.enters_handler():
+            if thread.enters_handler() or (thread.awaits_signal() and thread.was_cut_short()):
                 claims += ANYTHING.claims  # for the frame, on whichever stack it goes
         return claims
 

@@ -1,0 +1,64 @@
+"""One step, made by the kernel where it can, and otherwise with traps where the step may end."""
+
+from contextlib import suppress
+from signal import SIGSEGV, SIGTRAP
+
+from stub.targets import TargetError
+from stub.targets.arch.instructions import LOOKAHEAD
+from stub.targets.linux import ptrace, siginfo
+from stub.targets.linux.status import Event, Status
+from stub.targets.linux.thread import LinuxThread
+
+
+def step(thread: LinuxThread, code: bytes, signal_number: int) -> None:
+    """Run the instruction that starts `code`, LOOKAHEAD bytes at the PC, and is no system call."""
+    space = thread.process.space
+    targets = space.arch.instructions.step_targets(code, thread.pc, thread.get_named)
+    if targets is None:
+        space.tracer.run(thread, ptrace.SINGLESTEP, signal_number)
+        return
+    # We wait here, for the traps would be in the way of other threads' steps.
+    extra = [address for address in set(targets) if address not in space.traps.planted]
+    try:
+        for address in extra:
+            if space.memory.read(address, 1):  # or else the thread will fault there
+                space.traps.plant(address)
+        space.tracer.run(thread, ptrace.CONT, signal_number)
+        status = settled_status(thread, space.tracer.take_status(thread))
+    finally:
+        for address in filter(space.traps.planted.__contains__, extra):
+            with suppress(TargetError):
+                space.traps.lift(address)
+    ended = status.event is Event.SIGNAL and _has_arrived(thread, targets)
+    space.tracer.unhandled.append((thread, Status(Event.STEPPED) if ended else status))
+
+
+def code_ahead(thread: LinuxThread) -> bytes:
+    return thread.process.space.read(thread.pc, LOOKAHEAD)
+
+
+def _has_arrived(thread: LinuxThread, targets: list[int]) -> bool:
+    """By our trap, or by failing to fetch it. A fault that is the program's own will come again."""
+    arch, info = thread.process.arch, ptrace.get_siginfo(thread.tid)
+    if siginfo.number_and_code(info) == (SIGTRAP, arch.trap_code):
+        address = thread.pc - arch.trap_pc_advance
+        if address in targets:
+            thread.set(arch.pc, address)
+        return address in targets
+    unfetched = siginfo.number_and_code(info)[0] == SIGSEGV and siginfo.is_fault(info)
+    return unfetched and thread.pc in targets and siginfo.fault_address(info) == thread.pc
+
+
+def settled_status(thread: LinuxThread, status: Status) -> Status:
+    """If our pause has overtaken a trap or fault, let that arrive. No code runs on the way."""
+    while status.event is Event.PAUSE and _has_queued_fault(thread):
+        status = thread.process.space.tracer.run_and_wait(thread, ptrace.CONT)
+    return status
+
+
+def _has_queued_fault(thread: LinuxThread) -> bool:
+    if thread.newborn or thread.call_result() is not None:
+        return False
+    faults = [info for info in ptrace.queued_signals(thread.tid) if siginfo.is_fault(info)]
+    numbers = (siginfo.number_and_code(info)[0] for info in faults)
+    return any(not ptrace.get_sigmask(thread.tid) & siginfo.bit(number) for number in numbers)
