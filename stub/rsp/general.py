@@ -47,11 +47,6 @@ def set_non_stop(client: Client, arguments: bytes) -> bytes:
     return OK
 
 
-def want_no_symbols(_client: Client, _: bytes) -> bytes:
-    """trapline reads symbols from the process, which saves a round trip for each."""
-    return OK
-
-
 def run_monitor_command(client: Client, arguments: bytes) -> bytes:
     line = hex_bytes(arguments).decode(errors="replace")
     process = client.process() if client.target.threads() else None

@@ -84,7 +84,7 @@ def _close(client: Client, arguments: bytes) -> bytes:
 def _read(client: Client, arguments: bytes) -> bytes:
     descriptor, length, offset = numbers(arguments, 3)
     file, end, allowance = _opened(client, descriptor)
-    allowance = min(2 * allowance, PACKET_SIZE // 2) if offset == end else _FIRST_READ
+    allowance = min(2 * allowance, PACKET_SIZE) if offset == end else _FIRST_READ
     data = file.read(offset, min(length, allowance))
     client.files[descriptor] = OpenFile(file, offset + len(data), allowance)
     return _attachment(data)

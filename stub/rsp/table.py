@@ -44,7 +44,6 @@ _THREAD_OPTIONS = b"QThreadOptions=%x" % (threads.OPTION_CLONE | threads.OPTION_
 _PACKETS: dict[bytes, Entry] = {
     b"qSupported": Entry(_supported),
     b"!": Entry(general.enter_extended_mode),
-    b"qSymbol": Entry(general.want_no_symbols),
     b"qRcmd": Entry(general.run_monitor_command),
     **_announced(b"QStartNoAckMode", general.stop_acknowledging),
     **_announced(b"QNonStop", general.set_non_stop),

@@ -45,7 +45,7 @@ class Injector:
         return result % (1 << 8 * self._arch.word_size)
 
     def enter(self, number: int, arguments: Sequence[int]) -> None:
-        """Some kernels put the first argument out of reach on entry, so always come from outside."""
+        """Always from outside a call: some kernels put the first argument out of reach."""
         if self.thread.place is Place.ENTRY:
             self.skip_call()
         self.aim(self._space.syscall_instruction(), number, arguments)

@@ -204,10 +204,10 @@ class LinuxThread:
         return self.call_result() in RESTARTS
 
     def was_cut_short(self) -> bool:
-        """Whether it has been woken from a call that it will make again, as far as can be told."""
-        if self.place in (Place.SIGNAL, Place.PAUSE):
-            if self.process.arch.syscalls.rewinds_before_stop:
-                return self.goes_on_in_kernel()
+        """Whether it seems to have been woken from a call that it will make again."""
+        forgotten = self.process.arch.syscalls.rewinds_before_stop
+        if forgotten and self.place in (Place.SIGNAL, Place.PAUSE):
+            return self.goes_on_in_kernel()
         return self.will_restart_call()
 
     def goes_on_in_kernel(self, code: bytes = b"") -> bool:
