@@ -13,7 +13,8 @@ PROGRAMS = ROOT / "tests" / "programs"
 CPU = os.environ.get("TRAPLINE_TEST_CPU", platform.machine())
 CC = shlex.split(os.environ.get("TRAPLINE_TEST_CC", "gcc"))
 GDB = shlex.split(os.environ.get("TRAPLINE_TEST_GDB", "gdb"))
-# Put before a command to run it there. Its output and status come back, and paths are the same.
+# Put before a command to run it there. Its streams, signals, status and pid are those of the
+# prefix, and paths under pytest's temporary directory are the same.
 THERE = shlex.split(os.environ.get("TRAPLINE_TEST_THERE", ""))
 TRAPLINE = os.environ.get("TRAPLINE_TEST_SERVER", str(Path(sys.executable).with_name("trapline")))
 # The arguments that make trapline listen where 127.0.0.1 reaches it, at the port it prints.

@@ -1,0 +1,1 @@
+"""Bundles, emulated boards and images: the code behind bundle, test-board and test-image."""
