@@ -36,8 +36,11 @@ class TlsAbi:
 
     # Given a reader of regsets (note, size) and one of registers.
     thread_pointer: Callable[[Callable[[int, int], bytearray], Callable[[Register], int]], int]
-    dtv_offset: int
+    # glibc and musl may keep the dtv's address in different words. It is the first that is not 0.
+    dtv_offsets: tuple[int, ...]
     static_blocks_below: bool
+    # How far past the start of each block musl's dtv points.
+    musl_dtv_bias: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +56,10 @@ class Architecture:
     sp: Register
     # Sent with every stop, which saves the client from asking.
     expedited: tuple[Register, ...]
+    # No longer than the shortest instruction.
     trap: bytes
+    # The traps that debuggers and compilers put in programs, `trap` among them.
+    traps: tuple[bytes, ...]
     # How far past a trap instruction the PC is when the thread stops.
     trap_pc_advance: int
     # The `si_code` of the SIGTRAP for a trap instruction, and those for a finished step.
@@ -62,4 +68,6 @@ class Architecture:
     syscalls: SyscallAbi
     tls: TlsAbi
     triggers: TriggerModel
+    # Both what a data trigger does and what gdb expects: gdb then steps the access by itself.
+    watch_stops_before_access: bool
     instructions: InstructionSet

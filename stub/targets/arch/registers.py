@@ -6,6 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 NT_PRSTATUS = 1
+NT_PRFPREG = 2
+
+# Reads a regset of a stopped thread, by its note type. None if the kernel refuses.
+Probe = Callable[[int], bytes | None]
 
 
 class Regset(NamedTuple):
@@ -75,6 +79,8 @@ class RegisterFile:
     features: tuple[Feature, ...]
     # How many leading features a client assumes when it cannot read a description.
     assumed_features: int
+    # Regsets that the kernel refuses until the thread has used them. Till then they are all zeros.
+    dormant_notes: frozenset[int] = frozenset()
 
     @cached_property
     def registers(self) -> tuple[Register, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
+from stub.targets.arch.instructions import Access
 from stub.targets.arch.registers import Register
 
 
@@ -22,33 +23,71 @@ class Trigger(NamedTuple):
     length: int
 
 
+class Pool(NamedTuple):
+    """Slots, any of which can hold a trigger of any of these kinds."""
+
+    kinds: frozenset[TriggerKind]
+    slots: int
+
+
 class UserArea(Protocol):
     """ptrace's view of one stopped thread's debug state."""
 
     def peek_user(self, offset: int) -> int: ...
     def poke_user(self, offset: int, value: int) -> None: ...
+    def write_regset(self, note: int, block: bytearray) -> None: ...
+
+
+class Cause(NamedTuple):
+    """What is known of a SIGTRAP, for a CPU that does not say which trigger has fired."""
+
+    # From the siginfo.
+    code: int
+    address: int
+    # What the instruction at the PC is about to touch, or None if that is unknown.
+    accesses: Callable[[], Sequence[Access] | None]
+
+
+class PtraceAccess(NamedTuple):
+    # Replace one list of armed triggers with another.
+    program: Callable[[UserArea, Sequence[Trigger], Sequence[Trigger]], None]
+    # The armed triggers that have caused this stop. Ask once for each stop.
+    fired: Callable[[UserArea, Sequence[Trigger], Cause], list[Trigger]]
 
 
 @dataclass(frozen=True)
 class TriggerModel:
-    slots: int
-    # The lengths that a data trigger can have, longest first. Each needs its own alignment.
-    lengths: tuple[int, ...]
-    # Replace one list of armed triggers, by slot, with another.
-    program: Callable[[UserArea, Sequence[Trigger], Sequence[Trigger]], None]
-    # The slots that have fired since the last call.
-    fired: Callable[[UserArea], list[int]]
+    # Each kind is in exactly one.
+    pools: tuple[Pool, ...]
+    # How many of so many bytes at an address the longest data trigger there covers.
+    reach: Callable[[int, int], int]
+    # None where ptrace has no interface. Then only perf can tell how many of the slots exist.
+    ptrace: PtraceAccess | None
+    # Whether a perf breakpoint reports every hit of a traced thread.
+    perf_works: bool
     # The register and bit that let a thread run past an execute trigger at its PC, once.
-    resume_flag: tuple[Register, int]
+    # Without one, the trigger must be disarmed for a step.
+    resume_flag: tuple[Register, int] | None = None
+
+    def pool(self, kind: TriggerKind) -> Pool:
+        return next(pool for pool in self.pools if kind in pool.kinds)
 
     def cover(self, kind: TriggerKind, address: int, length: int) -> list[Trigger] | None:
         """Triggers for exactly these bytes, or None if the CPU has too few."""
         pieces: list[Trigger] = []
-        end = address + length
+        end, slots = address + length, self.pool(kind).slots
         while address < end:
-            if len(pieces) == self.slots:
+            if len(pieces) == slots:
                 return None
-            size = next(n for n in self.lengths if address % n == 0 and address + n <= end)
+            size = self.reach(address, end - address)
             pieces.append(Trigger(kind, address, size))
             address += size
         return pieces
+
+
+def aligned_reach(longest: int, address: int, length: int) -> int:
+    """For triggers whose length is a power of two that divides their address."""
+    size = longest
+    while address % size or size > length:
+        size //= 2
+    return size

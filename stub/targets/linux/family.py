@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from stub.targets import TargetError
 from stub.targets.arch.host import architecture_for
-from stub.targets.arch.registers import NT_PRSTATUS
 from stub.targets.linux import procfs, ptrace
 from stub.targets.linux.options import Options
 from stub.targets.linux.points import triggers
@@ -59,7 +58,13 @@ class Family:
         return child is not None and child.vfork_parent is thread and bool(child.threads)
 
     def new_space(self, stopped_tid: int, tid: int | None = None) -> AddressSpace:
-        arch = architecture_for(len(ptrace.get_regset(stopped_tid, NT_PRSTATUS, 1024)))
+        def probe(note: int) -> bytes | None:
+            try:
+                return bytes(ptrace.get_regset(stopped_tid, note))
+            except ptrace.PtraceFailed:
+                return None
+
+        arch = architecture_for(probe)
         return AddressSpace(self.tracer, self._options, arch, tid or stopped_tid)
 
     def adopt(self, pid: int, tids: dict[int, tuple[int, ...] | None]) -> LinuxProcess:

@@ -177,10 +177,11 @@ class LinuxThread:
     def face_breakpoint(self) -> None:
         """Let a breakpoint at the PC stop the thread again, whatever mechanism serves it."""
         self.passing = None
-        flags, bit = self.process.arch.triggers.resume_flag
-        value = self.get(flags)
-        if value >> bit & 1:
-            self.set(flags, value ^ 1 << bit)
+        if resume_flag := self.process.arch.triggers.resume_flag:
+            flags, bit = resume_flag
+            value = self.get(flags)
+            if value >> bit & 1:
+                self.set(flags, value ^ 1 << bit)
 
     # System calls
 

@@ -19,7 +19,8 @@ def tls_address(thread: Thread, link_map: int, offset: int) -> int:
     pointer = thread.thread_pointer()
     if not pointer:
         raise TargetError("the thread has not set up thread-local storage yet")
-    dtv = memory.word(pointer + thread.process.arch.tls.dtv_offset)
+    words = (memory.word(pointer + place) for place in thread.process.arch.tls.dtv_offsets)
+    dtv = next(filter(None, words), 0)
     files = loaded_files(memory)
     if not link_map and files:
         link_map = files[0].link_map
@@ -69,5 +70,7 @@ def _module_number(memory: Memory, files: list[Library], link_map: int) -> int:
 def _numbered_block(memory: Memory, dtv: int, module: int) -> int:
     # musl's entries are one word, so its second word is module 1. glibc's are two words, and
     # that one is the unused half of entry 0. musl has the length in entry 0, glibc in entry -1.
-    stride, length_index = (1, 0) if memory.word(dtv, 1) else (2, -2)
-    return memory.word(dtv, module * stride) if module <= memory.word(dtv, length_index) else 0
+    if memory.word(dtv, 1):
+        bias = memory.process.arch.tls.musl_dtv_bias
+        return memory.word(dtv, module) - bias if module <= memory.word(dtv) else 0
+    return memory.word(dtv, 2 * module) if module <= memory.word(dtv, -2) else 0

@@ -8,21 +8,20 @@ from stub.targets.arch import host
 
 
 def test_the_regset_size_tells_the_mode():
-    assert host.architecture_for(216) is host.host_architecture()
-    assert host.architecture_for(216).gdb_name == "i386:x86-64"
-    assert host.architecture_for(68).gdb_name == "i386"
+    assert host.architecture_for({1: bytes(216)}.get) is host.host_architecture()
+    assert host.architecture_for({1: bytes(216)}.get).gdb_name == "i386:x86-64"
+    assert host.architecture_for({1: bytes(68)}.get).gdb_name == "i386"
 
 
 def test_an_unknown_mode_is_named():
     with pytest.raises(host.UnsupportedCpu, match="72 bytes"):
-        host.architecture_for(72)
+        host.architecture_for({1: bytes(72)}.get)
 
 
 def test_an_unknown_machine_is_named(monkeypatch):
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "", "", "", "m68k")))
-    monkeypatch.setattr(host, "_architectures", host._architectures.__wrapped__)
     with pytest.raises(host.UnsupportedCpu, match="this CPU is m68k; trapline runs on x86_64"):
-        host.host_architecture()
+        host.host_architecture.__wrapped__()
 
 
 def test_capstone_waits_until_it_is_needed():

@@ -1,6 +1,9 @@
 """x86-64, and i386 as a 64-bit kernel runs it."""
 
+from functools import cache
+
 from stub.targets.arch import Architecture
+from stub.targets.arch.registers import NT_PRSTATUS, Probe
 from stub.targets.arch.x86 import abi, debug_registers
 from stub.targets.arch.x86.instructions import X86Instructions
 from stub.targets.arch.x86.registers import register_file
@@ -9,9 +12,17 @@ from stub.targets.arch.x86.xsave import XsaveLayout, host_layout
 _RESUME_FLAG = 16
 
 
-def host_architectures() -> tuple[Architecture, ...]:
-    layout = host_layout()
-    return architecture(8, layout), architecture(4, layout)
+def architecture_for(probe: Probe | None) -> Architecture | None:
+    """The size of the general registers tells the mode. The CPU itself tells the rest."""
+    if probe is None:
+        return _host_mode(8)
+    size = len(probe(NT_PRSTATUS) or b"")
+    return next((mode for mode in map(_host_mode, (8, 4)) if mode.pc.regset.size == size), None)
+
+
+@cache
+def _host_mode(word_size: int) -> Architecture:
+    return architecture(word_size, host_layout())
 
 
 def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
@@ -31,11 +42,13 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         sp=named["rsp" if long_mode else "esp"],
         expedited=registers.registers[: registers.registers.index(flags) + 1],
         trap=b"\xcc",
+        traps=(b"\xcc",),
         trap_pc_advance=1,
         trap_code=0x80,  # SI_KERNEL
         step_codes=frozenset({1, 2}),  # TRAP_BRKPT after a system call, else TRAP_TRACE
         syscalls=abi.amd64_syscalls(named) if long_mode else abi.i386_syscalls(named),
         tls=abi.amd64_tls(named) if long_mode else abi.i386_tls(named),
         triggers=debug_registers.trigger_model(word_size, (flags, _RESUME_FLAG)),
+        watch_stops_before_access=False,
         instructions=X86Instructions(word_size, layout),
     )

@@ -36,7 +36,9 @@ def i386_syscalls(named: Mapping[str, Register]) -> SyscallAbi:
 
 
 def amd64_tls(named: Mapping[str, Register]) -> TlsAbi:
-    return TlsAbi(lambda _, read: read(named["fs_base"]), dtv_offset=8, static_blocks_below=True)
+    return TlsAbi(
+        lambda _, read: read(named["fs_base"]), dtv_offsets=(8,), static_blocks_below=True
+    )
 
 
 def i386_tls(named: Mapping[str, Register]) -> TlsAbi:
@@ -47,4 +49,4 @@ def i386_tls(named: Mapping[str, Register]) -> TlsAbi:
         bases: dict[int, int] = dict(struct.iter_unpack("<II8x", read_regset(*TLS_REGSET)))
         return bases.get(read(named["gs"]) >> 3, 0)
 
-    return TlsAbi(thread_pointer, dtv_offset=4, static_blocks_below=True)
+    return TlsAbi(thread_pointer, dtv_offsets=(4,), static_blocks_below=True)

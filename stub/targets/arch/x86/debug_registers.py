@@ -2,9 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from stub.targets.arch.registers import Register
-from stub.targets.arch.triggers import Trigger, TriggerKind, TriggerModel, UserArea
+from stub.targets.arch.triggers import (
+    Cause,
+    Pool,
+    PtraceAccess,
+    Trigger,
+    TriggerKind,
+    TriggerModel,
+    UserArea,
+    aligned_reach,
+)
 
 _SLOTS = 4
 _DR0 = 848  # offsetof(struct user, u_debugreg)
@@ -16,8 +26,13 @@ _LENGTH_BITS = {1: 0, 2: 1, 4: 3, 8: 2}
 
 
 def trigger_model(word_size: int, resume_flag: tuple[Register, int]) -> TriggerModel:
-    lengths = tuple(length for length in (8, 4, 2, 1) if length <= word_size)
-    return TriggerModel(_SLOTS, lengths, program, fired, resume_flag)
+    return TriggerModel(
+        pools=(Pool(frozenset(TriggerKind), _SLOTS),),
+        reach=partial(aligned_reach, word_size),
+        ptrace=PtraceAccess(program, fired),
+        perf_works=True,
+        resume_flag=resume_flag,
+    )
 
 
 def program(area: UserArea, old: Sequence[Trigger], new: Sequence[Trigger]) -> None:
@@ -30,12 +45,11 @@ def program(area: UserArea, old: Sequence[Trigger], new: Sequence[Trigger]) -> N
         undo.pop_all()
 
 
-def fired(area: UserArea) -> list[int]:
-    status = area.peek_user(_DR6)
-    slots = [slot for slot in range(_SLOTS) if status >> slot & 1]
-    if slots:
+def fired(area: UserArea, armed: Sequence[Trigger], _: Cause) -> list[Trigger]:
+    status = area.peek_user(_DR6) % (1 << _SLOTS)
+    if status:
         area.poke_user(_DR6, 0)
-    return slots
+    return [trigger for slot, trigger in enumerate(armed) if status >> slot & 1]
 
 
 def _writes(old: Sequence[Trigger], new: Sequence[Trigger]) -> list[tuple[int, int | None, int]]:

@@ -4,12 +4,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from stub.targets.arch.registers import NT_PRSTATUS, Feature, Register, RegisterFile, Regset
+from stub.targets.arch.registers import (
+    NT_PRFPREG,
+    NT_PRSTATUS,
+    Feature,
+    Register,
+    RegisterFile,
+    Regset,
+)
 from stub.targets.arch.x86 import register_types as types
 from stub.targets.arch.x86 import x87
 from stub.targets.arch.x86.xsave import FXSAVE_SIZE, XSTATE_BV, Component, XsaveLayout
 
-NT_PRFPREG = 2
 NT_386_TLS = 0x200
 NT_X86_XSTATE = 0x202
 NT_PRXFPREG = 0x46E62B7F

@@ -1,5 +1,7 @@
 """The system calls of both x86 ABIs: names in number order, with `-` for an unused number."""
 
+from stub.targets.arch.syscall_numbers import SHARED, numbered
+
 _AMD64 = """
 read write open close stat fstat lstat poll lseek mmap mprotect munmap brk rt_sigaction
 rt_sigprocmask rt_sigreturn ioctl pread64 pwrite64 readv writev access pipe select sched_yield
@@ -84,22 +86,5 @@ ppoll_time64 - io_pgetevents_time64 recvmmsg_time64 mq_timedsend_time64 mq_timed
 semtimedop_time64 rt_sigtimedwait_time64 futex_time64 sched_rr_get_interval_time64
 """
 
-# From here on, a new call has the same number in every ABI.
-_FIRST_SHARED = 424
-_SHARED = """
-pidfd_send_signal io_uring_setup io_uring_enter io_uring_register open_tree move_mount fsopen
-fsconfig fsmount fspick pidfd_open clone3 close_range openat2 pidfd_getfd faccessat2 process_madvise
-epoll_pwait2 mount_setattr quotactl_fd landlock_create_ruleset landlock_add_rule
-landlock_restrict_self memfd_secret process_mrelease futex_waitv set_mempolicy_home_node cachestat
-fchmodat2 map_shadow_stack futex_wake futex_wait futex_requeue statmount listmount lsm_get_self_attr
-lsm_set_self_attr lsm_list_modules mseal setxattrat getxattrat listxattrat removexattrat
-open_tree_attr file_getattr file_setattr
-"""
-
-
-def _numbered(names: str, first: int = 0) -> dict[str, int]:
-    return {name: number for number, name in enumerate(names.split(), first) if name != "-"}
-
-
-AMD64 = _numbered(_AMD64) | _numbered(_SHARED, _FIRST_SHARED)
-I386 = _numbered(_I386) | _numbered(_SHARED, _FIRST_SHARED)
+AMD64 = numbered(_AMD64) | SHARED
+I386 = numbered(_I386) | SHARED

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from stub.diagnostics import points_log, warn
 from stub.targets import Process, TargetError
-from stub.targets.arch.triggers import Trigger, TriggerKind
+from stub.targets.arch.triggers import Pool, Trigger, TriggerKind
 from stub.targets.bytecode.decode import decode
 from stub.targets.linux.points import triggers
 from stub.targets.linux.points.records import Record
@@ -39,7 +39,7 @@ _WATCH_TRIGGERS = {
 class Planner:
     def __init__(self, space: AddressSpace) -> None:
         self._space = space
-        self._capacity = space.arch.triggers.slots if space.options.hardware else 0
+        self._capacity = triggers.capacity(space.arch.triggers, space.options)
         self.records: dict[Point, Record] = {}
         # Placed records, by what they are and by what serves them.
         self.breakpoints: dict[int, list[Record]] = {}
@@ -85,7 +85,8 @@ class Planner:
         if not self._changed:
             return False
         for record in sorted(self.in_software, key=_need, reverse=True):
-            if len(self.owners) < self._capacity:
+            pool = self._pool_of(record)
+            if len(self._taken(pool)) < self._capacity[pool]:
                 self._take_triggers(record, evict=False)
         self.triggers = tuple(self.owners)
         points_log.debug("triggers %s; %d other points", self.triggers, len(self.in_software))
@@ -120,8 +121,9 @@ class Planner:
         except PtraceFailed as error:
             if not self.triggers:
                 raise
-            self._capacity = len(self.triggers) - 1
             loser = min(self._trigger_holders(), key=_need)
+            pool = self._pool_of(loser)
+            self._capacity[pool] = len(self._taken(pool)) - 1
             self._to_software(loser, f"the kernel refused a trigger: {error}")
             return False
         return True
@@ -194,12 +196,19 @@ class Planner:
             return self._space.arch.triggers.cover(_WATCH_TRIGGERS[kind], address, length)
         return None if record.hook else [Trigger(TriggerKind.EXECUTE, address, 1)]
 
+    def _pool_of(self, record: Record) -> Pool:
+        kind = _WATCH_TRIGGERS.get(record.point.kind, TriggerKind.EXECUTE)
+        return self._space.arch.triggers.pool(kind)
+
+    def _taken(self, pool: Pool) -> list[Trigger]:
+        return [trigger for trigger in self.owners if trigger.kind in pool.kinds]
+
     def _why_no_trigger(self, record: Record) -> str:
         if record.hook:
             return "gdb's own, in the loader or libc"
         if not self._space.options.hardware:
             return "hardware triggers are disabled"
-        if not self._capacity:
+        if not self._capacity[self._pool_of(record)]:
             return "no hardware triggers are available"
         if self._triggers_for(record) is None:
             return "too large for the hardware triggers"
@@ -209,7 +218,8 @@ class Planner:
         wanted = self._triggers_for(record)
         if wanted is None:
             return False
-        shortfall = len(self.owners.keys() | wanted) - self._capacity
+        pool = self._pool_of(record)
+        shortfall = len({*self._taken(pool), *wanted}) - self._capacity[pool]
         if shortfall > 0:
             spare = self._spare_triggers(record, wanted) if evict else []
             if len(spare) < shortfall:
@@ -227,7 +237,8 @@ class Planner:
 
     def _spare_triggers(self, record: Record, wanted: list[Trigger]) -> list[Trigger]:
         """Triggers whose owners need them less than this record does, least needed first."""
-        needs = {t: max(map(_need, owners)) for t, owners in self.owners.items() if t not in wanted}
+        taken = self._taken(self._pool_of(record))
+        needs = {t: max(map(_need, self.owners[t])) for t in taken if t not in wanted}
         return sorted((t for t in needs if needs[t] < _need(record)), key=needs.__getitem__)
 
     def _trigger_holders(self) -> Iterator[Record]:

@@ -47,7 +47,7 @@ class Tracee:
         self.pid = self.process.pid
         os.waitpid(self.pid, 0)
         self.memory = os.open(f"/proc/{self.pid}/mem", os.O_RDWR)
-        self.arch = architecture_for(len(self.regset(NT_PRSTATUS, 1024)))
+        self.arch = architecture_for(lambda note: self.regset(note, 1024))
         self.registers = self.arch.register_file.by_name
         self.pokes = 0
         self._initial = self.regset(*self.arch.pc.regset)

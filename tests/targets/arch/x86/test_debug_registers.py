@@ -5,16 +5,21 @@ import pytest
 from stub.targets.arch.triggers import Trigger, TriggerKind
 
 
+def fired_slots(tracee):
+    return tracee.arch.triggers.ptrace.fired(tracee, range(4), None)
+
+
 def test_the_kernel_accepts_every_change_in_the_fewest_writes(tracee):
     generator, model, old = random.Random(1), tracee.arch.triggers, []
+    lengths = [length for length in (8, 4, 2, 1) if length <= tracee.arch.word_size]
     for _ in range(500):
         new = []
-        for _ in range(generator.randint(0, model.slots)):
+        for _ in range(generator.randint(0, model.pools[0].slots)):
             kind = generator.choice(list(TriggerKind))
-            length = 1 if kind is TriggerKind.EXECUTE else generator.choice(model.lengths)
+            length = 1 if kind is TriggerKind.EXECUTE else generator.choice(lengths)
             new.append(Trigger(kind, tracee.DATA.start + length * generator.randrange(4), length))
         tracee.pokes = 0
-        model.program(tracee, old, new)
+        model.ptrace.program(tracee, old, new)
         kept = sum(a.address == b.address for a, b in zip(old, new, strict=False))
         reshaped = [(t.kind, t.length) for t in old] != [(t.kind, t.length) for t in new]
         assert tracee.pokes == len(new) - kept + reshaped
@@ -24,7 +29,7 @@ def test_the_kernel_accepts_every_change_in_the_fewest_writes(tracee):
 def test_each_kind_fires_once(tracee):
     model, data = tracee.arch.triggers, tracee.DATA.start
     armed = [Trigger(TriggerKind.WRITE, data, 4), Trigger(TriggerKind.ACCESS, data + 2, 2)]
-    model.program(tracee, [], armed)
+    model.ptrace.program(tracee, [], armed)
     for source, slots in [
         (f"mov al, [{data + 3}]", [1]),
         (f"mov [{data + 3}], al", [0, 1]),
@@ -32,26 +37,26 @@ def test_each_kind_fires_once(tracee):
         (f"mov [{data + 4}], al", []),
     ]:
         tracee.run(source)
-        assert model.fired(tracee) == slots
-        assert model.fired(tracee) == []
+        assert fired_slots(tracee) == slots
+        assert fired_slots(tracee) == []
 
 
 def test_the_resume_flag_passes_an_execute_trigger(tracee):
     model, (flags, bit) = tracee.arch.triggers, tracee.arch.triggers.resume_flag
-    model.program(tracee, [], [Trigger(TriggerKind.EXECUTE, tracee.CODE, 1)])
+    model.ptrace.program(tracee, [], [Trigger(TriggerKind.EXECUTE, tracee.CODE, 1)])
     tracee.run("nop")
-    assert (model.fired(tracee), tracee.get(tracee.arch.pc.name)) == ([0], tracee.CODE)
+    assert (fired_slots(tracee), tracee.get(tracee.arch.pc.name)) == ([0], tracee.CODE)
     tracee.set(**{flags.name: tracee.get(flags.name) | 1 << bit})
     tracee.run("nop")
-    assert (model.fired(tracee), tracee.get(tracee.arch.pc.name)) == ([], tracee.CODE + 1)
+    assert (fired_slots(tracee), tracee.get(tracee.arch.pc.name)) == ([], tracee.CODE + 1)
 
 
 def test_a_refused_change_leaves_the_old_triggers(tracee):
     model, data = tracee.arch.triggers, tracee.DATA.start
     old = [Trigger(TriggerKind.WRITE, data, 4)]
-    model.program(tracee, [], old)
+    model.ptrace.program(tracee, [], old)
     in_kernel = Trigger(TriggerKind.WRITE, 0xFFFF_FFFF_8100_0000, 1)
     with pytest.raises(OSError, match="Invalid argument"):
-        model.program(tracee, old, [Trigger(TriggerKind.WRITE, data + 8, 4), in_kernel])
+        model.ptrace.program(tracee, old, [Trigger(TriggerKind.WRITE, data + 8, 4), in_kernel])
     tracee.run(f"mov [{data}], al")
-    assert model.fired(tracee) == [0]
+    assert fired_slots(tracee) == [0]
