@@ -41,6 +41,7 @@ class UserArea(Protocol):
 class Cause(NamedTuple):
     """What is known of a SIGTRAP, for a CPU that does not say which trigger has fired."""
 
+    pc: int
     # From the siginfo.
     code: int
     address: int

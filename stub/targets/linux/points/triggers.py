@@ -67,7 +67,8 @@ class PtraceTriggers:
         info = self._thread.siginfo
         if not self.armed or not info:
             return []
-        cause = Cause(siginfo.number_and_code(info)[1], siginfo.fault_address(info), self._accesses)
+        code, address = siginfo.number_and_code(info)[1], siginfo.fault_address(info)
+        cause = Cause(self._thread.pc, code, address, self._accesses)
         return self._access.fired(self, self.armed, cause)
 
     def _accesses(self) -> list[Access] | None:
