@@ -1,0 +1,155 @@
+"""Loads and stores, decoded by their fields. The classes are those of the A64 encoding index."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from stub.targets.arch.bits import field, signed, signed_field
+from stub.targets.arch.instructions import Access, RegisterReader
+
+# By the opcode of a load or store of multiple structures.
+_REGISTER_COUNTS = {0: 4, 2: 4, 4: 3, 6: 3, 7: 1, 8: 2, 10: 2}
+# The modes of addressing that change the base register.
+_POST_INDEX, _PRE_INDEX = 1, 3
+_SWAP, _LOAD_ACQUIRE = 0b1000, 0b1100
+
+
+class Transfer(NamedTuple):
+    """A prefetch has length 0."""
+
+    access: Access
+    # The registers that it stores, in equal parts, if that is all it does.
+    stored: tuple[int, ...] = ()
+    from_vectors: bool = False
+
+
+def untagged(address: int) -> int:
+    """Linux has the CPU ignore the top byte of a data address."""
+    return address % (1 << 56)
+
+
+def general(read: RegisterReader, number: int) -> int:
+    """Anywhere but as a base, register 31 is zero."""
+    return 0 if number == 31 else read(f"x{number}")
+
+
+def decode(word: int, pc: int, read: RegisterReader) -> Transfer | None:
+    """For a word in the group of loads and stores. None if it is not known."""
+    for mask, pattern, decoder in _CLASSES:
+        if word & mask == pattern:
+            return decoder(_Instruction(word, pc, read))
+    return None
+
+
+class _Instruction:
+    def __init__(self, word: int, pc: int, read: RegisterReader) -> None:
+        self._word = word
+        self._pc = pc
+        self._read = read
+        self._size = field(word, 31, 30)
+        self._vector = self._bit(26)
+        self._opc = field(word, 23, 22)
+        self._loads = self._bit(22)
+
+    def structures(self) -> Transfer | None:
+        count = _REGISTER_COUNTS.get(field(self._word, 15, 12))
+        return self._move(0, count * (8 << self._bit(30)), self._loads) if count else None
+
+    def one_structure(self) -> Transfer:
+        count = 2 * self._bit(13) + self._bit(21) + 1
+        scale = field(self._word, 15, 14)
+        if scale == 3:  # to all lanes
+            scale = field(self._word, 11, 10)
+        elif scale == 2:
+            scale += self._bit(10)
+        return self._move(0, count << scale, self._loads)
+
+    def exclusive(self) -> Transfer:
+        """With the ordered accesses, and compare-and-swap."""
+        if not self._bit(21):
+            return self._move(0, 1 << self._size, self._loads)
+        if self._bit(23):
+            return self._update(1 << self._size)
+        if self._size < 2:
+            return self._update(8 << self._size)
+        return self._move(0, 2 << self._size, self._loads)
+
+    def literal(self) -> Transfer:
+        length = ((4, 8, 4, 0), (4, 8, 16, 0))[self._vector][self._size]
+        address = self._pc + 4 * signed_field(self._word, 23, 5)
+        return Transfer(Access(untagged(address), length, True, False))
+
+    def ordered_unscaled(self) -> Transfer:
+        return self._move(signed_field(self._word, 20, 12), 1 << self._size, self._opc != 0)
+
+    def pair(self) -> Transfer | None:
+        if self._size == 3 or (self._size, self._vector, self._loads) == (1, False, False):
+            return None  # reserved, or stgp
+        size = 4 << (self._size if self._vector else self._size // 2)
+        mode = field(self._word, 24, 23)
+        offset = 0 if mode == _POST_INDEX else size * signed_field(self._word, 21, 15)
+        transfer = self._move(offset, 2 * size, self._loads)
+        return transfer if mode in (_POST_INDEX, _PRE_INDEX) else self._plain(transfer, 0, 10)
+
+    def scaled(self) -> Transfer:
+        return self._plain(self._single(field(self._word, 21, 10) << self._scale()), 0)
+
+    def unscaled(self) -> Transfer:
+        mode = field(self._word, 11, 10)
+        transfer = self._single(0 if mode == _POST_INDEX else signed_field(self._word, 20, 12))
+        return transfer if mode in (_POST_INDEX, _PRE_INDEX) else self._plain(transfer, 0)
+
+    def register_offset(self) -> Transfer:
+        index = general(self._read, field(self._word, 20, 16))
+        if not self._bit(13):
+            index = signed(index, 32) if self._bit(15) else index % (1 << 32)
+        return self._plain(self._single(index << self._scale() * self._bit(12)), 0)
+
+    def atomic(self) -> Transfer | None:
+        operation = field(self._word, 15, 12)
+        if operation <= _SWAP:
+            return self._update(1 << self._size)
+        return self._move(0, 1 << self._size, True) if operation == _LOAD_ACQUIRE else None
+
+    def _bit(self, number: int) -> bool:
+        return bool(self._word >> number & 1)
+
+    def _scale(self) -> int:
+        return 4 if self._vector and self._opc >= 2 else self._size
+
+    def _single(self, offset: int) -> Transfer:
+        if self._vector:
+            return self._move(offset, 1 << self._scale(), self._loads)
+        prefetches = (self._size, self._opc) == (3, 2)
+        return self._move(offset, 0 if prefetches else 1 << self._size, self._opc != 0)
+
+    def _plain(self, transfer: Transfer, *places: int) -> Transfer:
+        """For an instruction that leaves its base alone, given where it names its registers."""
+        if transfer.access.reads:
+            return transfer
+        stored = tuple(field(self._word, low + 4, low) for low in places)
+        return Transfer(transfer.access, stored, self._vector)
+
+    def _move(self, offset: int, length: int, loads: bool) -> Transfer:
+        return Transfer(Access(self._address(offset), length, loads, not loads))
+
+    def _update(self, length: int) -> Transfer:
+        return Transfer(Access(self._address(0), length, True, True))
+
+    def _address(self, offset: int) -> int:
+        base = field(self._word, 9, 5)
+        return untagged(self._read("sp" if base == 31 else f"x{base}") + offset)
+
+
+# Left out: memory tagging, whole-block copies, and loads whose base must be authenticated first.
+_CLASSES: tuple[tuple[int, int, Callable[[_Instruction], Transfer | None]], ...] = (
+    (0x3B000000, 0x39000000, _Instruction.scaled),
+    (0x3A000000, 0x28000000, _Instruction.pair),
+    (0x3B200000, 0x38000000, _Instruction.unscaled),
+    (0x3B204C00, 0x38204800, _Instruction.register_offset),
+    (0x3F200C00, 0x38200000, _Instruction.atomic),
+    (0x3F000000, 0x08000000, _Instruction.exclusive),
+    (0x3B000000, 0x18000000, _Instruction.literal),
+    (0x3F200C00, 0x19000000, _Instruction.ordered_unscaled),
+    (0xBF000000, 0x0C000000, _Instruction.structures),
+    (0xBF000000, 0x0D000000, _Instruction.one_structure),
+)

@@ -1,0 +1,42 @@
+"""Sequences from a load-exclusive to a store-exclusive, which fail if a thread stops inside."""
+
+from collections.abc import Callable
+
+from stub.targets.arch.instructions import InstructionSet
+
+
+def sequence_exits(
+    instructions: InstructionSet, is_load: Callable[[bytes], bool], code: bytes, pc: int
+) -> list[int] | None:
+    """The first addresses outside the sequence that starts `code`. None if it starts none.
+
+    A sequence is the instructions on the ways from the load to a store. Compilers put the way
+    out after a failed comparison in the middle of them, so they need not be adjacent.
+    """
+    if not is_load(code):
+        return None
+    successors = _successors(instructions, is_load, code, pc)
+    inside = {at for at in successors if instructions.is_store_exclusive(code[at - pc :])}
+    while leading := {at for at, to in successors.items() if to & inside} - inside:
+        inside |= leading
+    return sorted({to for at in inside for to in successors[at]} - inside) or None
+
+
+def _successors(
+    instructions: InstructionSet, is_load: Callable[[bytes], bool], code: bytes, pc: int
+) -> dict[int, set[int]]:
+    """Where each instruction leads, as far as a store, another load or an unknown destination."""
+    successors: dict[int, set[int]] = {}
+    pending = {pc}
+    while pending:
+        at = pending.pop()
+        rest = code[at - pc :] if at >= pc else b""
+        flow = instructions.flow(rest, at)
+        if flow is None or flow.opaque or (at != pc and is_load(rest)):
+            continue
+        successors[at] = {at + flow.length} if flow.falls_through else set()
+        if flow.target is not None:
+            successors[at].add(flow.target)
+        if not instructions.is_store_exclusive(rest):
+            pending |= successors[at] - successors.keys()
+    return successors

@@ -1,0 +1,73 @@
+"""Where RISC-V instructions go, and the memory that they touch."""
+
+from stub.targets.arch.exclusive import sequence_exits
+from stub.targets.arch.instructions import Access, Flow, PlainStore, RegisterReader
+from stub.targets.arch.riscv64.encoding import Branch, Jump, Transfer, Unknown, decode, length
+
+ECALL = bytes.fromhex("73000000")
+EBREAK = bytes.fromhex("73001000")
+C_EBREAK = bytes.fromhex("0290")
+_UNIMPLEMENTED = (bytes.fromhex("0000"), bytes.fromhex("731000c0"))
+
+
+class RiscvInstructions:
+    max_length = 8
+
+    def flow(self, code: bytes, pc: int) -> Flow | None:
+        size = length(code)
+        if size is None:
+            return None
+        match decode(code):
+            case Branch(offset):
+                return Flow(size, True, _wrapped(pc + offset))
+            case Jump(offset, None, links):
+                return Flow(size, links, _wrapped(pc + offset))
+            case Jump(links=links):
+                return Flow(size, links, opaque=True)
+        if code.startswith(_UNIMPLEMENTED):
+            return Flow(size, False, opaque=True)
+        return Flow(size, True, opaque=code.startswith((ECALL, EBREAK, C_EBREAK)))
+
+    def step_targets(self, code: bytes, pc: int, read: RegisterReader) -> list[int]:
+        """Empty for an instruction that can only fault. A call of rt_sigreturn goes elsewhere."""
+        size = length(code)
+        if size is None:
+            return []
+        match decode(code):
+            case Branch(offset, taken, left, right) if taken(read(left), read(right)):
+                return [_wrapped(pc + offset)]
+            case Jump(offset, base):
+                return [_wrapped((read(base) if base else pc) + offset) & ~1]
+        return sequence_exits(self, _is_load_reserved, code, pc) or [pc + size]
+
+    def is_store_exclusive(self, code: bytes) -> bool:
+        operation = decode(code)
+        return isinstance(operation, Transfer) and operation.exclusive and operation.writes
+
+    def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
+        match decode(code):
+            case Transfer(base, offset, size, reads, writes):
+                return [Access(_wrapped(read(base) + offset), size, reads, writes)]
+            case Unknown():
+                return None
+        return []
+
+    def plain_store(self, code: bytes, pc: int, read: RegisterReader) -> PlainStore | None:
+        match decode(code), length(code):
+            case Transfer(base, offset, size, stored=str(stored)), int(advance):
+                data = read(stored).to_bytes(8, "little")[:size]
+                return PlainStore(_wrapped(read(base) + offset), data, pc + advance)
+        return None
+
+    def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
+        """A trigger stops a thread before the access, so there is never one to look back at."""
+        return None
+
+
+def _is_load_reserved(code: bytes) -> bool:
+    operation = decode(code)
+    return isinstance(operation, Transfer) and operation.exclusive and operation.reads
+
+
+def _wrapped(address: int) -> int:
+    return address % (1 << 64)
