@@ -1,0 +1,74 @@
+"""Traps hide from reads, stay under writes, and never put back a stale byte."""
+
+import random
+
+import pytest
+
+from stub.targets.linux.points.traps import Traps
+
+SIZE = 64
+pytestmark = pytest.mark.parametrize("trap", [b"\xcc", b"\x02\x90", b"\x00\x00\x20\xd4"])
+
+
+class Memory(bytearray):
+    def read(self, address, length):
+        return bytes(self[address : address + length])
+
+    def write(self, address, data):
+        self[address : address + len(data)] = data
+
+
+def test_random_planting_lifting_reading_and_writing(trap):
+    for seed in range(50):
+        rng = random.Random(seed)
+        program = Memory(rng.randbytes(SIZE))
+        memory = Memory(program)
+        traps = Traps(memory, trap)
+        for _ in range(100):
+            place = rng.randrange(0, SIZE, len(trap))
+            (traps.lift if place in traps.planted else traps.plant)(place)
+            address = rng.randrange(SIZE)
+            data = rng.choice([rng.randbytes(rng.randrange(9)), trap])[: SIZE - address]
+            traps.write(address, data)
+            program.write(address, data)
+            window = rng.randrange(SIZE), rng.randrange(20)
+            assert traps.read(*window) == program.read(*window)
+            assert all(map(traps.is_trap, traps.planted))
+        for place in list(traps.planted):
+            traps.lift(place)
+        assert memory == program
+
+
+def planted(trap):
+    memory = Memory(b"o" * SIZE)
+    traps = Traps(memory, trap)
+    traps.plant(8)
+    return memory, traps
+
+
+def test_code_that_replaced_a_trap_is_shown_and_kept(trap):
+    memory, traps = planted(trap)
+    memory.write(0, b"n" * SIZE)
+    assert traps.read(0, SIZE) == b"n" * SIZE
+    traps.lift(8)
+    assert memory == b"n" * SIZE
+
+
+def test_a_lifted_trap_is_ours_until_the_program_puts_its_own_there(trap):
+    memory, traps = planted(trap)
+    traps.lift(8)
+    assert traps.is_ours(8)
+    memory.write(8, trap)
+    assert not traps.is_ours(8)
+
+
+def test_a_child_can_lift_a_trap_that_its_parent_lifted_after_the_fork(trap):
+    memory, parent = planted(trap)
+    copy = Memory(memory)
+    parent.lift(8)
+    parent.plant(16)
+    child = Traps(copy, trap)
+    child.inherit(parent)
+    assert list(child.planted) == [8]
+    child.lift(8)
+    assert copy == b"o" * SIZE
