@@ -7,6 +7,7 @@ import pytest
 
 from tests.rig.machine import GDB, THERE, compile_program
 from tests.rig.processes import Child, Gdb, Server
+from tests.rig.protocol import GDB_18, RawClient
 
 
 def pytest_configure(config):
@@ -84,3 +85,30 @@ def debug(serve, connect):
         return gdb
 
     return debug
+
+
+@pytest.fixture
+def raw(own):
+    """`raw(server)` returns a protocol client that has offered gdb 18's features, or `offer`."""
+
+    def raw(server, offer=GDB_18):
+        client = own(RawClient(server.port))
+        client.server = server
+        client.features = client(f"qSupported:{offer}" if offer else "qSupported").split(";")
+        client.first_stop = client("?")
+        return client
+
+    return raw
+
+
+@pytest.fixture
+def service(spawn, build):
+    """Start service.c undebugged. It ends when `release()` is called on what is returned."""
+
+    def service(*arguments, prefix=(), program=None):
+        child = spawn(*prefix, program or build("service.c"), *arguments)
+        child.program_pid = int(child.expect(r"serving as (\d+)\n")[1])
+        child.release = lambda: child.send("\n") or child.finish()
+        return child
+
+    return service

@@ -3,6 +3,7 @@
 import os
 import re
 import select
+import signal
 import subprocess
 import time
 
@@ -39,6 +40,12 @@ class Child:
             assert self._read(deadline), f"no {pattern!r} in:\n{self.output}"
         self._seen = found.end()
         return found
+
+    def wait_for(self, text, times=1):
+        """Wait until the text has been printed so often, whatever has been matched so far."""
+        deadline = time.time() + TIMEOUT
+        while self.output.count(text) < times:
+            assert self._read(deadline), f"no {text!r} in:\n{self.output}"
 
     def send(self, text):
         self.process.stdin.write(text.encode())
@@ -91,7 +98,9 @@ class Gdb(Child):
         self.until_prompt()
 
     def until_prompt(self):
-        return self.expect(rf"(.*?){re.escape(self.PROMPT)}")[1]
+        start = self._seen
+        end = self.expect(re.escape(self.PROMPT)).start()
+        return self.output[start:end]
 
     def __call__(self, *commands):
         printed = ""
@@ -103,3 +112,15 @@ class Gdb(Child):
 
     def value(self, expression):
         return self(f"output {expression}").strip()
+
+    def number(self, expression):
+        return int(self(f"output/d {expression}"))
+
+    def threads(self):
+        """The rows of `info threads`."""
+        return re.findall(r"^[* ] +[\d.]+ +(?:Thread|process) .*", self("info threads"), re.M)
+
+    def interrupt(self):
+        """Press Ctrl-C while a command that was given with `send` is running."""
+        self.process.send_signal(signal.SIGINT)
+        return self.until_prompt()
