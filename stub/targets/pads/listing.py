@@ -8,7 +8,7 @@ from stub.targets.arch.pads import NoPad, Origin
 
 # Within the reach of every branch to a label, on every CPU.
 MAX_SIZE = 32768
-_WORD = 8
+_LITERAL_SIZE = 8
 
 
 class Label:
@@ -31,6 +31,11 @@ def overlap(a: range, b: range) -> range:
 
 def aligned(span: range, alignment: int) -> range:
     return range(span.start + -span.start % alignment, span.stop, alignment)
+
+
+def word(value: int) -> bytes:
+    """The low 32 bits."""
+    return (value % (1 << 32)).to_bytes(4, "little")
 
 
 def signed_range(bits: int) -> range:
@@ -95,9 +100,9 @@ class Listing:
     def finish(self, overwritten: range) -> None:
         """Lay out the data, and lead branches into the patch to the copies instead."""
         for label, value in self._literals:
-            self._code += bytes(-len(self) % _WORD)
+            self._code += bytes(-len(self) % _LITERAL_SIZE)
             self.place(label)
-            self._code += (value % (1 << 8 * _WORD)).to_bytes(_WORD, "little")
+            self._code += (value % (1 << 8 * _LITERAL_SIZE)).to_bytes(_LITERAL_SIZE, "little")
         for index, link in enumerate(self._links):
             if link.is_branch and isinstance(link.target, int) and link.target in overwritten[1:]:
                 self._links[index] = link._replace(target=self._copy_of(link.target))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from stub.targets.arch.pads import SavedFlags
 from stub.targets.bytecode import sign_extend
 from stub.targets.bytecode.opcodes import Op
-from stub.targets.pads.listing import Label, Listing, signed_range
-from stub.targets.pads.x86.jumps import dword, jump_if
+from stub.targets.pads.listing import Label, Listing, signed_range, word
+from stub.targets.pads.x86.jumps import jump_if
 
 _RAX, _RCX, _RDX, _RBX, _RSP, _RBP, _RSI, _RDI = range(8)
 _ZERO, _NOT_ZERO = 4, 5
@@ -38,7 +38,7 @@ def _memory(opcode: bytes, register: int, base: int, offset: int, wide: bool = T
     short = offset in signed_range(8)
     modrm = bytes([(0x40 if short else 0x80) | (register & 7) << 3 | base & 7])
     sib = b"\x24" if base & 7 == _RSP else b""
-    return _rex(register, base, wide) + opcode + modrm + sib + dword(offset)[: 1 if short else 4]
+    return _rex(register, base, wide) + opcode + modrm + sib + word(offset)[: 1 if short else 4]
 
 
 class X86Emitter:
@@ -75,7 +75,7 @@ class X86Emitter:
 
     def constant(self, target: int, value: int) -> None:
         if sign_extend(value, 64) in signed_range(32):
-            self._emit(_direct(b"\xc7", 0, target) + dword(value))
+            self._emit(_direct(b"\xc7", 0, target) + word(value))
         else:
             self._emit(_rex(0, target) + bytes([0xB8 | target & 7]) + value.to_bytes(8, "little"))
 

@@ -3,17 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from stub.targets.pads.listing import Label, Listing, overlap
+from stub.targets.pads.listing import Label, Listing, overlap, word
 
 _JMP = b"\xe9"
 _JMP_LENGTH = 5
 _INT3 = 0xCC
 # One-byte opcodes that 64-bit mode dropped, and that no extension has taken as a prefix.
 ILLEGAL = bytes.fromhex("06 07 0e 16 17 1e 1f 27 2f 37 3f 60 61 ce")
-
-
-def dword(value: int) -> bytes:
-    return (value % (1 << 32)).to_bytes(4, "little")
 
 
 def relative(
@@ -62,7 +58,7 @@ def _punned(
 
 
 def _encode(head: bytes, tail: bytes, distance: int) -> bytes:
-    return head + dword(distance - len(head) - 4 - len(tail)) + tail
+    return head + word(distance - len(head) - 4 - len(tail)) + tail
 
 
 def _reach(length: int) -> range:

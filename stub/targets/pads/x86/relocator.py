@@ -8,8 +8,8 @@ from capstone import x86
 from stub.targets.arch.pads import NoPad, Origin
 from stub.targets.bytecode import sign_extend
 from stub.targets.pads.backend import Copied
-from stub.targets.pads.listing import Label, Listing, signed_range
-from stub.targets.pads.x86.jumps import dword, jump, jump_if, relative
+from stub.targets.pads.listing import Label, Listing, signed_range, word
+from stub.targets.pads.x86.jumps import jump, jump_if, relative
 
 _MAX_LENGTH = 15
 _LOCK, _OPERAND_SIZE = 0xF0, 0x66
@@ -85,7 +85,7 @@ def _plain(listing: Listing, instruction: capstone.CsInsn, code: bytes, start: i
         listing.emit(code[start:])
         return
     at = instruction.modrm_offset + 1
-    found = code[at - 1] & 0xC7 == 5 and code[at : at + 4] == dword(memory.disp)
+    found = code[at - 1] & 0xC7 == 5 and code[at : at + 4] == word(memory.disp)
     if not found or memory.base == x86.X86_REG_EIP:
         raise NoPad(f"the instruction at {instruction.address:#x} uses the PC in an unknown way")
     target = _end(instruction) + sign_extend(memory.disp, 32)
@@ -118,24 +118,24 @@ def _direct_branch(listing: Listing, instruction: capstone.CsInsn, code: bytes) 
 
 
 def _indirect_call(listing: Listing, instruction: capstone.CsInsn, code: bytes) -> None:
-    word, at = listing.arch.word_size, instruction.modrm_offset
+    size, at = listing.arch.word_size, instruction.modrm_offset
     as_jump = bytearray(code)
     as_jump[at] ^= _CALL_TO_JUMP
     memory = _memory_operand(instruction)
     base = memory.base if memory else instruction.operands[0].reg
     if base in (x86.X86_REG_RSP, x86.X86_REG_ESP):
-        if not memory or memory.disp < 0 or memory.disp + word not in signed_range(32):
+        if not memory or memory.disp < 0 or memory.disp + size not in signed_range(32):
             raise NoPad(f"the call at {instruction.address:#x} overwrites its own operand")
         # The push comes first, so the operand is a word further away.
-        as_jump[at:] = bytes((as_jump[at] & 0x3F | 0x80, code[at + 1])) + dword(memory.disp + word)
+        as_jump[at:] = bytes((as_jump[at] & 0x3F | 0x80, code[at + 1])) + word(memory.disp + size)
     _push(listing, _end(instruction))
-    listing.origin = Origin(instruction.address, pushed=word)
+    listing.origin = Origin(instruction.address, pushed=size)
     _plain(listing, instruction, bytes(as_jump))
 
 
 def _push(listing: Listing, address: int) -> None:
     """In one instruction, so that the stack never holds half an address."""
     if listing.arch.word_size == 4:
-        listing.emit(b"\x68" + dword(address))
+        listing.emit(b"\x68" + word(address))
     else:
         relative(listing, b"\xff\x35", listing.literal(address), is_branch=False)

@@ -1,0 +1,99 @@
+"""The instructions of a test on riscv64."""
+
+from collections.abc import Sequence
+
+from stub.targets.bytecode import sign_extend
+from stub.targets.bytecode.opcodes import Op
+from stub.targets.pads.listing import Label, Listing, signed_range
+from stub.targets.pads.riscv64 import encoding as rv
+from stub.targets.pads.riscv64.jumps import jump, skip_unless
+
+_T0 = 5
+_DOUBLEWORD = 3
+# funct3 and funct7. With an immediate, funct3 is the same.
+_FUNCTIONS = {
+    Op.ADD: (0, 0),
+    Op.SUB: (0, 0x20),
+    Op.LSH: (1, 0),
+    Op.LESS_SIGNED: (2, 0),
+    Op.LESS_UNSIGNED: (3, 0),
+    Op.BIT_XOR: (4, 0),
+    Op.RSH_UNSIGNED: (5, 0),
+    Op.RSH_SIGNED: (5, 0x20),
+    Op.BIT_OR: (6, 0),
+    Op.BIT_AND: (7, 0),
+    Op.MUL: (0, 1),
+    Op.DIV_SIGNED: (4, 1),
+    Op.DIV_UNSIGNED: (5, 1),
+    Op.REM_SIGNED: (6, 1),
+    Op.REM_UNSIGNED: (7, 1),
+}
+_LOADS = {1: 4, 2: 5, 4: 6, 8: _DOUBLEWORD}
+
+
+class Riscv64Emitter:
+    general: Sequence[int] = range(32)
+    red_zone = 0
+    temporary = _T0
+    scratch: Sequence[int] = (_T0,)
+    # Never gp or tp: a signal handler needs them as they are.
+    slots: Sequence[int] = range(31, 15, -1)
+
+    def __init__(self, listing: Listing) -> None:
+        self._listing = listing
+        self._emit = listing.emit
+
+    def move_stack(self, distance: int) -> None:
+        self.stack_address(rv.SP, distance)
+
+    def save(self, register: int, offset: int) -> None:
+        scattered = rv.scatter(offset, rv.S_TYPE)
+        self._emit(rv.two_sources(rv.STORE, _DOUBLEWORD, rv.SP, register, scattered))
+
+    def restore(self, register: int, offset: int) -> None:
+        self._emit(rv.encode(rv.LOAD, _DOUBLEWORD, register, rv.SP, offset))
+
+    def save_flags(self, offset: int) -> None:
+        """RISC-V has none."""
+
+    def restore_flags(self, offset: int) -> None:
+        """RISC-V has none."""
+
+    def stack_address(self, target: int, offset: int) -> None:
+        self._immediate(Op.ADD, target, rv.SP, offset)
+
+    def constant(self, target: int, value: int) -> None:
+        value, low = sign_extend(value, 64), sign_extend(value, 12)
+        if value == low:
+            self._immediate(Op.ADD, target, rv.ZERO, low)
+        elif value in signed_range(32):
+            addiw = rv.encode(rv.OP_IMM_32, 0, target, target, low)
+            self._emit(rv.upper(rv.LUI, target, value), addiw)
+        else:
+            self.constant(target, value - low >> 12)
+            self.shift(Op.LSH, target, 12)
+            self._immediate(Op.ADD, target, target, low)
+
+    def move(self, target: int, source: int) -> None:
+        self._immediate(Op.ADD, target, source, 0)
+
+    def load(self, target: int, size: int) -> None:
+        self._emit(rv.encode(rv.LOAD, _LOADS[size], target, target, 0))
+
+    def binary(self, op: Op, target: int, source: int) -> None:
+        if op is Op.EQUAL:
+            self.binary(Op.BIT_XOR, target, source)
+            self._immediate(Op.LESS_UNSIGNED, target, target, 1)
+        else:
+            funct3, funct7 = _FUNCTIONS[op]
+            self._emit(rv.encode(rv.OP, funct3, target, target, funct7 << 5 | source))
+
+    def shift(self, op: Op, target: int, count: int) -> None:
+        self._immediate(op, target, target, _FUNCTIONS[op][1] << 5 | count)
+
+    def branch(self, register: int, label: Label, *, if_zero: bool) -> None:
+        self._emit(skip_unless(rv.BEQ if if_zero else rv.BNE, register, rv.ZERO))
+        jump(self._listing, label)
+
+    def _immediate(self, op: Op, target: int, source: int, value: int) -> None:
+        self._emit(rv.encode(rv.OP_IMM, _FUNCTIONS[op][0], target, source, value))
