@@ -9,11 +9,9 @@ def _points(context: Context, _: str) -> str:
     if not reports:
         return "No breakpoint or watchpoint has been inserted yet.\n"
     rows = [
-        (kind.command, f"{address:#x}", length, report.mechanism, report.hits, report.reason)
-        for report in reports
-        for kind, address, length in [report.point]
+        (point.kind.command, f"{point.address:#x}", point.length, *rest) for point, *rest in reports
     ]
-    return render(("Kind", "Address", "Bytes", "Mechanism", "Hits", "Why"), rows)
+    return render(("Kind", "Address", "Bytes", "Mechanism", "Hits", "Condition", "Why"), rows)
 
 
 COMMANDS = (

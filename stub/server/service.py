@@ -40,6 +40,7 @@ def _target_options(settings: Settings, console: Console) -> Options:
         output=console.write,
         hardware="hardware" not in disabled,
         perf="perf" not in disabled,
+        pads="pads" not in disabled,
         kernel_writes="kernel-writes" not in disabled,
         rewrites="rewrites" not in disabled,
         program_output_fd=console.program_fd,

@@ -10,6 +10,7 @@ from stub.targets.requests import Launch
 MECHANISMS = {
     "perf": "hardware triggers through perf_event_open; ptrace sets them instead",
     "hardware": "hardware triggers of every kind",
+    "pads": "conditions compiled into the process; the stub tests them instead",
     "kernel-writes": "following system calls to see the kernel write to watched memory",
     "rewrites": "following system calls to see the program overwrite a breakpoint",
 }

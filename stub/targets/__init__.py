@@ -29,10 +29,10 @@ class PointReport(NamedTuple):
     """What became of a point that the client has asked for at some time."""
 
     point: Point
-    inserted: bool
     mechanism: str
-    reason: str
     hits: int
+    condition: str
+    reason: str
 
 
 class Table(NamedTuple):

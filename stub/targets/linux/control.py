@@ -1,5 +1,6 @@
 """Run control. Threads run and stop one by one, and all-stop is a policy on top of that."""
 
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from signal import SIGINT
@@ -11,13 +12,21 @@ from stub.targets.linux.events import interpret
 from stub.targets.linux.family import CONTINUE, Family
 from stub.targets.linux.injection import put_off_call
 from stub.targets.linux.ptrace import ThreadGone
+from stub.targets.linux.sleepers import Sleepers
 from stub.targets.linux.space import AddressSpace
 from stub.targets.linux.status import Event, Status
 from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
 from stub.targets.stops import Execed, NothingRunning, Signalled, Spawned, Stop
 
-_OWN_EVENTS = (Event.SIGNAL, Event.SYSCALL, Event.PAUSE, Event.BREAKPOINT, Event.STEPPED)
+_OWN_EVENTS = (
+    Event.SIGNAL,
+    Event.SYSCALL,
+    Event.PAUSE,
+    Event.BREAKPOINT,
+    Event.WATCHPOINT,
+    Event.STEPPED,
+)
 
 
 class RunControl:
@@ -28,6 +37,7 @@ class RunControl:
         self._policy = policy
         # Stopped threads that may have to be started.
         self._ready: dict[LinuxThread, None] = {}
+        self._sleepers = Sleepers()
         self._resumed = False
         self._interrupt_wanted = False
         self.latest: LinuxThread | None = None
@@ -40,6 +50,8 @@ class RunControl:
                     seen.add(thread.id)
                     self._apply(thread, action)
         self._resumed = not self._policy.non_stop
+        if self._resumed:
+            self._sleepers.hold_back(self._ready)
         self._family.lost_a_runner |= self._resumed and not seen
 
     def _apply(self, thread: LinuxThread, action: Action) -> None:
@@ -52,7 +64,7 @@ class RunControl:
             thread.request, thread.last_stop = action, None
             if action.signal:
                 thread.deliver(action.signal)
-            if thread.unreported:
+            if thread.unreported or thread.late_hits:
                 self._reports.drop_outdated(thread)
             self._ready[thread] = None
 
@@ -91,9 +103,24 @@ class RunControl:
     def advance(self) -> None:
         if self._tracer.running or not self._ready:
             self._tracer.collect()
+        self._work()
+        if self._sleepers.held:
+            self._wake_sleepers()
+
+    def _work(self) -> None:
         self.handle_statuses()
         while self._ready and not self._is_about_to_halt() and self._start_ready():
             self.handle_statuses()
+
+    def _wake_sleepers(self) -> None:
+        sleepers = self._sleepers
+        while not self._is_about_to_halt() and self._tracer.collect_until(sleepers.deadline):
+            self._work()
+        if not self._is_about_to_halt():
+            woken, sleepers.held, started = sleepers.held, [], time.monotonic()
+            self._ready.update(dict.fromkeys(woken))
+            self._work()
+            sleepers.note_wake(len(woken), started)
 
     def _is_about_to_halt(self) -> bool:
         return self._resumed and (self._interrupt_wanted or self._reports.any_due())
@@ -128,6 +155,7 @@ class RunControl:
         for thread in self._tracer.threads.values():
             thread.request = None
         self._ready.clear()
+        self._sleepers.held = []
         self._resumed = self._family.lost_a_runner = False
 
     def _take_interrupt(self) -> Stop | None:

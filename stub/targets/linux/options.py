@@ -10,6 +10,7 @@ class Options:
     output: Callable[[bytes], None]
     hardware: bool = True
     perf: bool = True
+    pads: bool = True
     # Follow system calls to see the kernel write to memory that a trigger watches.
     kernel_writes: bool = True
     # Follow system calls, and guard writable code, to see the program overwrite a trap.

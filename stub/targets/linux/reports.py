@@ -29,7 +29,14 @@ class Reports:
 
     def drop_outdated(self, thread: LinuxThread) -> None:
         """Call on resuming a thread: the client may have changed its mind since it stopped."""
-        thread.unreported = deque(s for s in thread.unreported if _still_applies(thread, s))
+        stops, late, thread.late_hits = list(thread.unreported), thread.late_hits, []
+        thread.unreported.clear()
+        for stop in stops + late:
+            if _still_applies(thread, stop):
+                self.add(thread, stop)
+            elif isinstance(stop, WatchpointHit) and stop not in late:
+                # gdb takes all watchpoints out while it steps an access that has hit one.
+                thread.late_hits += [stop] * thread.process.arch.watch_stops_before_access
 
     def any_due(self) -> bool:
         return bool(self.endings) or any(t.request and t.unreported for t in self._threads)
@@ -58,8 +65,8 @@ def _still_applies(thread: LinuxThread, stop: Stop) -> bool:
             return _is_stepping(thread)
         case BreakpointHit(address=address):
             records = space.planner.breakpoints.get(address, ())
-            is_foreign = space.read(address, len(space.arch.trap)) == space.arch.trap
-            return is_foreign or any(record.inserted for record in records)
+            is_foreign = space.holds_own_trap(address)
+            return is_foreign or any(r.inserted and not r.own for r in records)
         case WatchpointHit(hits=hits):
             inserted = [record for record in space.planner.watches if record.inserted]
             return any(hit.address in record.span for hit in hits for record in inserted)

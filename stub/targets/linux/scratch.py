@@ -11,10 +11,11 @@ _SMALLEST = 1 << 16
 _HINTS = {4: 0x3000_0000, 8: 0x20_0000_0000}
 
 
-def map_anonymous(injector: Injector, hint: int, size: int, protection: int) -> int:
+def map_anonymous(injector: Injector, hint: int, size: int, protection: int, flags: int = 0) -> int:
     numbers = injector.thread.process.arch.syscalls.numbers
     name = "mmap2" if "mmap2" in numbers else "mmap"
-    return injector.call(name, hint, size, protection, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+    flags |= mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    return injector.call(name, hint, size, protection, flags, -1, 0)
 
 
 class Scratch:

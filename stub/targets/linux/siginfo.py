@@ -40,6 +40,13 @@ def make(number: int, code: int, address: int = 0) -> bytes:
     return _FAULT.pack(number, code, address).ljust(SIGINFO_SIZE, b"\0")
 
 
+def moved(info: bytes, old: int, new: int) -> bytes:
+    """A fault's siginfo, with the address of its instruction changed if it gives one."""
+    if fault_address(info) != old:
+        return info
+    return _FAULT.pack(*number_and_code(info), new) + info[_FAULT.size :]
+
+
 def is_fault(info: bytes) -> bool:
     """Whether the thread's own instruction raised the signal."""
     number, code = number_and_code(info)

@@ -12,14 +12,16 @@ from stub.targets.linux.options import Options
 from stub.targets.linux.points import watches
 from stub.targets.linux.points.cover import Cover
 from stub.targets.linux.points.layout import unguarded
+from stub.targets.linux.points.pads import Pads
 from stub.targets.linux.points.planner import Planner
 from stub.targets.linux.points.records import Record
 from stub.targets.linux.points.supervisor import Supervisor
 from stub.targets.linux.points.traps import Traps
+from stub.targets.linux.ranges import RangeRuns
 from stub.targets.linux.scratch import Scratch
-from stub.targets.linux.thread import LinuxThread
+from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.linux.tracer import Tracer
-from stub.targets.spans import holding, span
+from stub.targets.spans import holding, overlapping, span
 
 _SEARCHED_FOR_SYSCALL = 1 << 22
 
@@ -31,9 +33,11 @@ class AddressSpace:
         self.arch = arch
         self.threads: dict[LinuxThread, None] = {}
         self.memory = Memory(tid)
-        self.traps = Traps(self.memory, arch.trap)
+        self.traps = Traps(self.memory)
         self.read = self.traps.read
         self.scratch = Scratch()
+        self.pads = Pads(self)
+        self.ranges = RangeRuns(self)
         self.planner = Planner(self)
         self.cover = Cover(self)
         self.supervisor = Supervisor(self)
@@ -45,8 +49,22 @@ class AddressSpace:
         self._syscall_instruction = 0
 
     def write(self, address: int, data: bytes) -> None:
-        self.traps.write(address, data)
+        """For the client, whose writes hit no watchpoint."""
+        self.store(address, data)
         watches.changes(self, self.planner.watches, [span(address, len(data))])
+
+    def store(self, address: int, data: bytes) -> None:
+        """Write under the traps. A pad that has copied these bytes is taken out of use."""
+        for patch in overlapping(self.cover.layout.patches, span(address, len(data))):
+            if patch.pad and patch.start in self.traps.planted:
+                self.stop_user_code()
+                self.traps.lift(patch.start)
+                self.layout_is_stale = True
+        self.traps.write(address, data)
+
+    def holds_own_trap(self, address: int) -> bool:
+        """Whether the program's own instruction there is a trap."""
+        return self.read(address, 4).startswith(self.arch.traps)
 
     def regions(self) -> Sequence[Region]:
         """The mappings, with the rights that the program gave them."""
@@ -72,7 +90,9 @@ class AddressSpace:
 
     def refresh(self) -> None:
         """Before threads run: follow up on what the client and the program have changed."""
-        if not (self.planner.commit() or self.layout_is_stale):
+        if self.ranges.runs:
+            self.ranges.end_finished()
+        if not self.planner.commit(review=self.layout_is_stale):
             return
         self.layout_is_stale = False
         self.cover.lay_out_again()
@@ -84,12 +104,18 @@ class AddressSpace:
         return record.mechanism == "guard" or (self.options.rewrites and not record.hook)
 
     def stop_free_runners(self) -> None:
-        self.tracer.pause([t for t in self.threads if t.running and not t.leashed])
+        self.tracer.pause([t for t in self.tracer.running if t in self.threads and not t.leashed])
+
+    def stop_user_code(self) -> None:
+        """Leave running only the threads that are in a call whose exit we will see."""
+        running = (thread for thread in self.tracer.running if thread in self.threads)
+        self.tracer.pause([t for t in running if t.place not in (Place.ENTRY, Place.MIDWAY)])
 
     def inherit(self, parent: LinuxThread, child: LinuxThread) -> None:
         """Account for what a fork has copied. Guards were open, and scratch is not copied."""
         origin = parent.process.space
         self.traps.inherit(origin.traps)
+        self.pads.inherit(origin.pads)
         self.planner.inherit(origin.planner)
         if registration := origin.cover.rseq.suspended.get(parent):
             self.cover.rseq.suspended[child] = registration
@@ -98,19 +124,24 @@ class AddressSpace:
     def forget(self, thread: LinuxThread) -> None:
         self.threads.pop(thread, None)
         self.supervisor.forget(thread)
+        self.ranges.end(thread)
         self.cover.rseq.forget(thread)
         if not self.threads:
             self.memory.close()
 
     def release(self) -> None:
         """Take out everything of ours. All threads must be stopped."""
-        for point in list(self.planner.records):
-            self.planner.remove(point)
+        self.planner.withdraw_all()
         self.refresh()
         self.cover.settle()
         for thread in list(self.cover.rseq.suspended):
             self.cover.rseq.restore(thread)
         self.unmap_scratch()
+        self.unmap_pads()
+
+    def unmap_pads(self) -> None:
+        if self.pads.arena.mapped and (borrowed := self.borrowable_thread()):
+            self.pads.unmap(borrowed)
 
     def unmap_scratch(self) -> None:
         if self.scratch.has_free_blocks and (thread := self.borrowable_thread()):
@@ -139,7 +170,8 @@ class AddressSpace:
 
     def _can_run(self, address: int, code: bytes) -> bool:
         guard = holding(self.cover.layout.guards, address)
-        return not guard and self.memory.read(address, len(code)) == code
+        triggered = address in self.planner.breakpoints
+        return not (guard or triggered) and self.memory.read(address, len(code)) == code
 
     def _search_code(self, wanted: bytes) -> Iterator[int]:
         code = (region for region in self.regions() if region.protection & PROT_EXEC)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from signal import SIGSTOP, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU
 
+from stub.targets.arch.triggers import TriggerKind
 from stub.targets.linux import ptrace, siginfo, stepping
-from stub.targets.linux.points import forced
-from stub.targets.linux.ptrace import ThreadGone
+from stub.targets.linux.points import forced, triggers
+from stub.targets.linux.ptrace import PtraceFailed, ThreadGone
 from stub.targets.linux.space import AddressSpace
 from stub.targets.linux.status import Event, Status
 from stub.targets.linux.thread import LinuxThread, Place
-from stub.targets.requests import Motion
 
 _STOP_SIGNALS = (SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU)
 _TRAP_BIT = siginfo.bit(SIGTRAP)
@@ -37,27 +37,44 @@ def prepare(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
     cover = space.cover
     while True:
         space.refresh()
-        if not all(map(space.planner.arm, threads)):
-            continue
-        if space.traced or cover.exposed or any(map(_has_claims, threads)):
-            space.supervisor.claim(threads)
+        ready_to_step = _has_claims(space, threads) and space.supervisor.claim(threads)
         if not cover.settle():
             return False
-        if not space.layout_is_stale:
+        consistent = not space.layout_is_stale and (ready_to_step or not cover.exposed)
+        if consistent and all(_arm(space, thread) for thread in threads):
             break
     if not space.traced:
         space.unmap_scratch()
     return not space.tracer.unhandled
 
 
-def _has_claims(thread: LinuxThread) -> bool:
-    return thread.passing is not None or thread.vfork_child is not None
+def _has_claims(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
+    if space.traced or space.cover.exposed or space.pads.arena.mapped:
+        return True
+    return any(t.passing is not None or t.vfork_child or t.careful_steps for t in threads)
+
+
+def _arm(space: AddressSpace, thread: LinuxThread) -> bool:
+    """If the triggers do not fit, plan for fewer and return False."""
+    wanted = space.planner.triggers
+    if thread.careful_steps:
+        wanted = tuple(t for t in wanted if t.kind is TriggerKind.EXECUTE)
+    if thread.passing is not None and not (thread.detour or space.arch.triggers.resume_flag):
+        wanted = tuple(t for t in wanted if t[:2] != (TriggerKind.EXECUTE, thread.passing))
+    try:
+        triggers.arm(thread, wanted, space.options.perf)
+    except PtraceFailed as error:
+        if not wanted:
+            raise
+        space.planner.share.shrink(f"the kernel refused a trigger: {error}")
+        return False
+    return True
 
 
 def _start(space: AddressSpace, thread: LinuxThread) -> None:
-    supervised = space.cover.exposed
-    if supervised and _faces_breakpoint(space, thread):
-        space.tracer.unhandled.append((thread, Status(Event.BREAKPOINT)))
+    supervised = space.cover.exposed or thread.careful_steps > 0
+    if supervised and (finding := _look_ahead(space, thread)):
+        space.tracer.unhandled.append((thread, Status(finding)))
         return
     if space.cover.rseq.suspended:
         space.cover.rseq.restore(thread, space.cover.layout.guards)
@@ -67,10 +84,24 @@ def _start(space: AddressSpace, thread: LinuxThread) -> None:
             space.supervisor.calls.begin(thread)
     else:
         thread.process.signal_actions.stale = True
-    thread.stepping = thread.entering_handler = thread.interrupted = False
+    if thread.detour:
+        thread.set(space.arch.pc, thread.detour)
+        thread.passing = thread.detour = None
+        steps = False
+    else:
+        steps = supervised or thread.passing is not None or thread.is_to_step()
+    thread.stepping = thread.entering_handler = thread.interrupted = thread.asleep = False
     thread.leashed, thread.known_mask, thread.retired_guards = True, 0, space.cover.retired
-    _run(space, thread, supervised)
+    _run(space, thread, steps)
     thread.siginfo = None
+
+
+def _look_ahead(space: AddressSpace, thread: LinuxThread) -> Event | None:
+    if _faces_breakpoint(space, thread):
+        return Event.BREAKPOINT
+    if space.supervisor.hits_ahead(thread) and not thread.enters_handler():
+        return Event.WATCHPOINT
+    return None
 
 
 def _faces_breakpoint(space: AddressSpace, thread: LinuxThread) -> bool:
@@ -82,10 +113,9 @@ def _faces_breakpoint(space: AddressSpace, thread: LinuxThread) -> bool:
     return not (in_kernel or thread.job_stopped or thread.enters_handler())
 
 
-def _run(space: AddressSpace, thread: LinuxThread, supervised: bool) -> None:
-    run, watched = space.tracer.run, supervised or space.traced
-    follows_calls = watched or thread.process.caught_syscalls is not None
-    steps = supervised or (thread.request is not None and thread.request.motion is Motion.STEP)
+def _run(space: AddressSpace, thread: LinuxThread, steps: bool) -> None:
+    run = space.tracer.run
+    follows_calls = space.traced or thread.process.caught_syscalls is not None
     if thread.job_stopped and thread.place is Place.PAUSE:
         run(thread, ptrace.LISTEN)
     elif thread.must_reenter and _needs_reentry(thread):
@@ -96,7 +126,7 @@ def _run(space: AddressSpace, thread: LinuxThread, supervised: bool) -> None:
         run(thread, ptrace.CONT, _take_signal(thread))
     elif thread.place in (Place.ENTRY, Place.MIDWAY):
         run(thread, ptrace.SYSCALL, _take_signal(thread))
-    elif (steps or watched) and thread.enters_handler() and not _passes_first(thread):
+    elif (steps or space.traced) and thread.enters_handler() and not _passes_first(thread):
         # This takes effect as soon as the frame is built, and we must see that and the new mask.
         ptrace.request(ptrace.INTERRUPT, thread.tid)
         thread.entering_handler = True
@@ -115,9 +145,8 @@ def _needs_reentry(thread: LinuxThread) -> bool:
 
 def _passes_first(thread: LinuxThread) -> bool:
     """Signals wait while a breakpoint is passed, or it would get a second turn after them."""
-    if thread.passing is None or not thread.process.space.cover.exposed:
-        return False
-    return not any(signal.number in siginfo.FAULTS for signal in thread.outbox)
+    faulted = any(signal.number in siginfo.FAULTS for signal in thread.outbox)
+    return thread.passing is not None and not faulted
 
 
 def _step(space: AddressSpace, thread: LinuxThread) -> None:

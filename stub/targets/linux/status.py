@@ -21,6 +21,7 @@ class Event(Enum):
     EXITING = auto()  # value: the wait status that the thread will end with
     # Never from the kernel, but our own findings:
     BREAKPOINT = auto()  # a stepped thread is about to run a breakpoint's instruction
+    WATCHPOINT = auto()  # a stepped thread is about to touch watched memory
     STEPPED = auto()  # a step made with traps has ended
 
 

@@ -18,11 +18,11 @@ def step(thread: LinuxThread, code: bytes, signal_number: int) -> None:
         space.tracer.run(thread, ptrace.SINGLESTEP, signal_number)
         return
     # We wait here, for the traps would be in the way of other threads' steps.
-    extra = [address for address in set(targets) if address not in space.traps.planted]
+    extra = [address for address in set(targets) if not space.traps.within(address, 1)]
     try:
         for address in extra:
             if space.memory.read(address, 1):  # or else the thread will fault there
-                space.traps.plant(address)
+                space.traps.plant(address, space.arch.trap)
         space.tracer.run(thread, ptrace.CONT, signal_number)
         status = settled_status(thread, space.tracer.take_status(thread))
     finally:

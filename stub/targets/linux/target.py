@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from signal import SIGTRAP
 
 from stub.diagnostics import say
@@ -130,9 +131,9 @@ class LinuxTarget:
 
     def _forget_client_of(self, process: LinuxProcess) -> None:
         process.caught_syscalls = None
-        for record in list(process.space.planner.records.values()):
+        for record in process.space.planner.records.values():
             if not (record.script.persistent and record.script.commands):
-                process.space.planner.remove(record.point)
+                process.space.planner.withdraw(record)
         for thread in list(process.threads.values()):
             thread.report_clone = thread.report_exit = False
             for child in self._family.unseen_children(thread):
@@ -141,6 +142,11 @@ class LinuxTarget:
         process.space.stop_free_runners()
         self._control.handle_statuses()
         self._control.settle(process.space)
+        if not process.space.planner.breakpoints:
+            process.space.stop_user_code()
+            self._control.handle_statuses()
+            with suppress(TargetError):
+                process.space.unmap_pads()
 
 
 def _standing_stop(thread: LinuxThread) -> Stop:

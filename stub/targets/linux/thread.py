@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -12,7 +13,7 @@ from stub.targets import TargetError
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 from stub.targets.linux import libc, procfs, ptrace, siginfo
-from stub.targets.requests import Action, ThreadId
+from stub.targets.requests import Action, Motion, ThreadId
 from stub.targets.stops import BreakpointHit, Signalled, Stepped, Stop, WatchpointHit
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK = 512, 513, 514, 516
 # Results that the kernel turns into a restart of the call, unless a signal handler runs.
 RESTARTS = frozenset({-ERESTARTSYS, -ERESTARTNOINTR, -ERESTARTNOHAND, -ERESTART_RESTARTBLOCK})
+MANY_THREADS = 32
 _AT_THE_PC = (BreakpointHit, Stepped, WatchpointHit)
 
 
@@ -66,6 +68,7 @@ class LinuxThread:
         # As the client sees it. Without a request, the thread is to stay where it is.
         self.request: Action | None = None
         self.unreported: deque[Stop] = deque()
+        self.late_hits: list[Stop] = []  # to report once gdb has stepped the access
         self.last_stop: Stop | None = None
         self.hidden = False  # a child whose birth the client has yet to hear of
 
@@ -78,6 +81,7 @@ class LinuxThread:
         # It must make its interrupted call again before it is given any signal.
         self.must_reenter = False
         self.interrupted = False  # by us, since it was last started
+        self.asleep = False  # it was, in a system call, when we stopped it
         self.newborn = False
         self.restarting = False  # its next system call only resumes one that we interrupted
         self.job_stopped = False
@@ -91,6 +95,8 @@ class LinuxThread:
         self.mask_to_restore: int | None = None
         self.known_mask = 0
         self.passing: int | None = None  # a breakpoint that has had its turn and must be passed
+        self.detour: int | None = None  # a copy of its next instruction, to run instead
+        self.careful_steps = 0  # to make without data triggers, looking at each access first
         self.triggers: ThreadTriggers | None = None
 
         self.siginfo: bytes | None = None  # of the signal that it stopped for
@@ -98,10 +104,18 @@ class LinuxThread:
         self._info_written: bytes | None = None
         self._resent: list[Signal] = []
         self._regsets: dict[int, bytearray] = {}
+        self._name_and_core: tuple[bytes, int | None] = (b"", None)
+        self._good_until = 0.0
         self._dirty: set[int] = set()
 
     def name_and_core(self) -> tuple[bytes, int | None]:
-        return procfs.name_and_core(self.tid)
+        """Of very many sleepers, each is looked up at most once a second."""
+        now = time.monotonic()
+        if not (
+            self.asleep and len(self.process.threads) > MANY_THREADS and now < self._good_until
+        ):
+            self._name_and_core, self._good_until = procfs.name_and_core(self.tid), now + 1
+        return self._name_and_core
 
     def _check_stopped(self) -> None:
         if self.gone:
@@ -182,6 +196,12 @@ class LinuxThread:
             value = self.get(flags)
             if value >> bit & 1:
                 self.set(flags, value ^ 1 << bit)
+
+    def is_to_step(self) -> bool:
+        """Whether the client's request calls for a step just now."""
+        if self.request is None or self.request.motion is not Motion.STEP:
+            return False
+        return not self.process.space.ranges.runs_free(self)
 
     # System calls
 

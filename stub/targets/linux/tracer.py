@@ -1,7 +1,9 @@
 """Starting, pausing and waiting for traced threads. It collects statuses and acts on none."""
 
 import os
+import select
 import signal
+import time
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -102,6 +104,14 @@ class Tracer:
             return
         while self._poll(-1):
             pass
+
+    def collect_until(self, deadline: float) -> bool:
+        """Wait for a status and take it. Return False if the time is up instead."""
+        left = deadline - time.monotonic()
+        if left <= 0 or not select.select([self.wakeup_fd], [], [], left)[0]:
+            return False
+        self.collect()
+        return True
 
     def interrupt(self, thread: LinuxThread) -> None:
         thread.interrupted = True

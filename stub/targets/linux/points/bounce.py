@@ -1,15 +1,15 @@
 """Copies of a system call's buffers, so that guards can stay closed while the call blocks."""
 
+import re
 from collections.abc import Sequence
 from mmap import PROT_WRITE
 
 from stub.targets.linux.injection import Injector
-from stub.targets.linux.points.footprint import Buffer, Claim
+from stub.targets.linux.points.footprint import Buffer
 from stub.targets.linux.thread import ERESTART_RESTARTBLOCK, ERESTARTNOHAND, Call, LinuxThread
 from stub.targets.spans import PAGE, allows
 
 _LARGEST = 1 << 24
-_STRUCTURE = 64
 
 
 def can_bounce(thread: LinuxThread, buffers: Sequence[Buffer]) -> bool:
@@ -26,7 +26,7 @@ class Bounce:
         self._buffers = buffers
         room = sum(len(buffer.claim.span) + 2 * PAGE for buffer in buffers)
         self._block = self._space.scratch.take(injector, room)
-        self._copies: list[tuple[Claim, int, bytes]] = []
+        self._copies: list[tuple[Buffer, int, bytes]] = []
 
     def redirected(self, call: Call) -> Call:
         """Make the copies, and return the call that uses them."""
@@ -47,7 +47,7 @@ class Bounce:
             places.append(place)
             free = place + len(original)
         self._copies = [
-            (buffer.claim, place, memory.read(place, len(buffer.claim.span)))
+            (buffer, place, memory.read(place, len(buffer.claim.span)))
             for buffer, place in zip(self._buffers, places, strict=True)
             if buffer.claim.rights & PROT_WRITE
         ]
@@ -56,10 +56,13 @@ class Bounce:
     def finish(self) -> None:
         """At the call's exit: copy back what the kernel changed, and restore the arguments."""
         thread, abi = self._thread, self._thread.process.arch.syscalls
-        for claim, place, before in self._copies:
+        left = max(0, thread.call_result() or 0)
+        for buffer, place, before in self._copies:
             after = self._space.memory.read(place, len(before))
-            for start, end in _changed_runs(before, after):
-                self._space.traps.write(claim.span.start + start, after[start:end])
+            runs = [(0, min(left, len(after)))] if buffer.counted else _changed_runs(before, after)
+            left -= runs[0][1] if buffer.counted else 0
+            for start, end in runs:
+                self._space.store(buffer.claim.span.start + start, after[start:end])
         # The kernel would resume with the addresses of the copies, so start the call afresh.
         if thread.call_result() == -ERESTART_RESTARTBLOCK:
             thread.set(abi.result, -ERESTARTNOHAND)
@@ -77,11 +80,8 @@ class Bounce:
 
 
 def _changed_runs(before: bytes, after: bytes) -> list[tuple[int, int]]:
-    """Where the two differ. A small structure is gone through bytewise: it may hold pointers."""
-    if before == after:
-        return []
-    if len(before) <= _STRUCTURE:
-        return [(i, i + 1) for i in range(len(before)) if before[i] != after[i]]
+    """Exactly where the two differ: the bytes between may be other threads', or our pointers."""
     difference = int.from_bytes(before, "little") ^ int.from_bytes(after, "little")
-    first = ((difference & -difference).bit_length() - 1) // 8
-    return [(first, (difference.bit_length() + 7) // 8)]
+    return [
+        run.span() for run in re.finditer(rb"[^\0]+", difference.to_bytes(len(after), "little"))
+    ]

@@ -116,6 +116,9 @@ class Calls:
         space = self._space
         space.mappings_may_change()
         spans = [claim.span for claim in claims]
+        if any(map(space.pads.arena.overlaps, spans)):
+            space.pads.abandon()
+            space.layout_is_stale = True
         if space.cover.layout.incomplete or any(map(space.planner.has_software_point_in, spans)):
             space.layout_is_stale = True
 

@@ -15,7 +15,7 @@ from stub.diagnostics import warn
 from stub.targets import TargetError
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.points.footprint import REMAPS, Claim
-from stub.targets.linux.points.layout import Guard, Layout, lay_out
+from stub.targets.linux.points.layout import Guard, Layout, Patch, lay_out
 from stub.targets.linux.points.rseq import Rseq
 from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.spans import common, overlapping
@@ -23,13 +23,13 @@ from stub.targets.spans import common, overlapping
 if TYPE_CHECKING:
     from stub.targets.linux.space import AddressSpace
 
-# A right to claim beside the page rights: to run the instruction that is under a trap.
+# A right to claim beside the page rights: to run the instruction that is under a trap or a jump.
 PASSES = 0x20
 
 
 class Obstacles(NamedTuple):
     guards: set[Guard]
-    traps: set[int]
+    patches: set[int]
 
 
 class Cover:
@@ -54,7 +54,11 @@ class Cover:
     def lay_out_again(self) -> None:
         space = self._space
         self.layout = lay_out(
-            space.planner.in_software, space.regions, self._unwritable, space.options.rewrites
+            space.planner.in_software,
+            space.regions,
+            space.arch.trap,
+            self._unwritable,
+            space.options.rewrites,
         )
         self._refused &= set(self.layout.guards)
         self._settled = False
@@ -67,7 +71,7 @@ class Cover:
         if claims:
             self._claims[thread] = claims
             obstacles = self.obstacles(claims)
-            if obstacles.guards or obstacles.traps:
+            if obstacles.guards or obstacles.patches:
                 self._obstacles[thread] = obstacles
                 self._settled = False
 
@@ -82,46 +86,60 @@ class Cover:
     def obstacles(self, claims: Iterable[Claim]) -> Obstacles:
         found = Obstacles(set(), set())
         for addresses, rights in claims:
-            if rights & REMAPS:
-                found.traps.update(self._traps_in(addresses))
-            elif rights == PASSES and addresses.start in self.layout.traps:
-                found.traps.add(addresses.start)
+            if rights & REMAPS and self._space.pads.arena.overlaps(addresses):
+                found.patches.update(patch.start for patch in self.layout.patches if patch.pad)
+            if rights & REMAPS or rights == PASSES:
+                found.patches.update(self._patches_in(addresses))
             for guard in overlapping(self.layout.guards, addresses):
                 if rights & (guard.denied | REMAPS):
                     found.guards.add(guard)
                 if rights & guard.denied & PROT_WRITE:
-                    found.traps.update(self._traps_in(common(addresses, range(*guard[:2]))))
+                    found.patches.update(self._patches_in(common(addresses, range(*guard[:2]))))
         return found
 
-    def _traps_in(self, addresses: range) -> list[int]:
-        reach = range(addresses.start - len(self._space.arch.trap) + 1, addresses.stop)
-        return [trap for trap in self.layout.traps if addresses and trap in reach]
+    def _patches_in(self, addresses: range) -> list[int]:
+        return [patch.start for patch in overlapping(self.layout.patches, addresses)]
 
     def settle(self) -> bool:
         """Bring the process into line. False: threads were paused, and must be seen to first."""
         if self._settled:
             return True
-        guards, traps = set(self.layout.guards) - self._refused, set(self.layout.traps)
+        guards = set(self.layout.guards) - self._refused
+        patches = {patch.start: patch for patch in self.layout.patches}
         for obstacles in self._obstacles.values():
             guards -= obstacles.guards
-            traps -= obstacles.traps
+            for address in obstacles.patches:
+                patches.pop(address, None)
         to_open, to_close = self.closed - guards, guards - self.closed
-        if (to_open or to_close or self._obstacles) and self._pause_for(to_close):
+        to_lift, to_plant = self._patch_changes(patches)
+        if self._pause_for(to_open, to_close, self._involves_jumps(to_lift, to_plant)):
             return False
         self._open(to_open)
         self._close(to_close)
-        self._set_traps(traps)
-        all_planted = len(self._space.traps.planted) == len(self.layout.traps)
+        self._change_patches(to_lift, to_plant)
+        all_planted = len(self._space.traps.planted) == len(self.layout.patches)
         self.exposed = not (all_planted and self.closed.issuperset(self.layout.guards))
         self._settled = self.closed == guards
         return True
 
-    def _pause_for(self, to_close: set[Guard]) -> bool:
-        unsafe = [t for t in self._space.threads if t.running and not t.leashed]
+    def _patch_changes(self, wanted: dict[int, Patch]) -> tuple[list[int], list[Patch]]:
+        planted = self._space.traps.planted
+        to_lift = [a for a in planted if a not in wanted or wanted[a].code != planted[a].code]
+        return to_lift, [wanted[a] for a in wanted.keys() - planted | wanted.keys() & to_lift]
+
+    def _involves_jumps(self, to_lift: list[int], to_plant: list[Patch]) -> bool:
+        planted, trap = self._space.traps.planted, self._space.arch.trap
+        return any(planted[a].code != trap for a in to_lift) or any(p.pad for p in to_plant)
+
+    def _pause_for(self, to_open: set[Guard], to_close: set[Guard], jumps: bool) -> bool:
+        space = self._space
+        if jumps:  # a thread could fetch half of one
+            space.stop_user_code()
+        elif to_open or to_close or self._obstacles:
+            space.stop_free_runners()
         if to_close:
-            unsafe += [t for t in self._rseq_threads(to_close) if t.running]
-        self._space.tracer.pause(unsafe)
-        return bool(self._space.tracer.unhandled)
+            space.tracer.pause(self._rseq_threads(to_close))
+        return bool(space.tracer.unhandled)
 
     def _rseq_threads(self, guards: set[Guard]) -> list[LinuxThread]:
         ordered = sorted(guards)
@@ -160,13 +178,16 @@ class Cover:
                 else:
                     self.closed.add(guard)
 
-    def _set_traps(self, wanted: set[int]) -> None:
-        traps = self._space.traps
-        for address in traps.planted.keys() - wanted:
-            traps.lift(address)
-        for address in wanted - traps.planted.keys():
+    def _change_patches(self, to_lift: list[int], to_plant: list[Patch]) -> None:
+        space = self._space
+        for address in to_lift:
+            space.traps.lift(address)
+        for patch in to_plant:
+            if patch.pad and space.read(patch.start, len(patch.replaces)) != patch.replaces:
+                space.layout_is_stale = True  # the program has rewritten what the pad copies
+                continue
             try:
-                traps.plant(address)
+                space.traps.plant(patch.start, patch.code)
             except TargetError:
-                self._unwritable.add(address)
-                self._space.layout_is_stale = True
+                self._unwritable.add(patch.start)
+                space.layout_is_stale = True

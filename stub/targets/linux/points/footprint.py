@@ -31,6 +31,8 @@ class Buffer(NamedTuple):
     claim: Claim
     argument: int | None
     stored_at: int | None = None
+    # The call fills such buffers in order, and returns how many bytes it has put in them.
+    counted: bool = False
 
 
 class Footprint(NamedTuple):
@@ -47,13 +49,20 @@ EVERY_MAPPING = Footprint((Claim(EVERYWHERE, REMAPS),))
 Shape = Callable[[LinuxThread, tuple[int, ...]], Iterator[Buffer]]
 
 
-def _flat(index: int, rights: int, size: int = 1, times: int | None = None) -> Shape:
-    """Argument `index` points at `size` bytes, or at argument `times` as many."""
+def _flat(index: int, rights: int, size: int = 1, times: int | None = None, more: int = 0) -> Shape:
+    """Argument `index` points at `size` bytes, or at argument `times` as many and `more`."""
 
     def shape(_: LinuxThread, arguments: tuple[int, ...]) -> Iterator[Buffer]:
-        length = size if times is None else size * arguments[times]
+        length = size if times is None else size * arguments[times] + more
         if arguments[index]:
             yield Buffer(Claim(span(arguments[index], length), rights), index)
+
+    return shape
+
+
+def _counted(inner: Shape) -> Shape:
+    def shape(thread: LinuxThread, arguments: tuple[int, ...]) -> Iterator[Buffer]:
+        return (buffer._replace(counted=True) for buffer in inner(thread, arguments))
 
     return shape
 
@@ -78,7 +87,7 @@ def _pieces(thread: LinuxThread, address: int, count: int, rights: int) -> Itera
     for index in range(0, len(words), 2):
         if words[index]:
             place = address + index * thread.process.arch.word_size
-            yield Buffer(Claim(span(words[index], words[index + 1]), rights), None, place)
+            yield Buffer(Claim(span(words[index], words[index + 1]), rights), None, place, True)
 
 
 def _vector(index: int, rights: int, count: int | None = None) -> Shape:
@@ -92,20 +101,35 @@ def _vector(index: int, rights: int, count: int | None = None) -> Shape:
     return shape
 
 
+def _message_parts(thread: LinuxThread, header: int, rights: int) -> Iterator[Buffer]:
+    """What a `struct msghdr` points at."""
+    word = thread.process.arch.word_size
+    name, _, vector, count, control, control_length = _words(thread, header, 6)
+    parts = (
+        (name, _ADDRESS, rights),
+        (vector, 2 * word * count, READS),
+        (control, control_length, rights),
+    )
+    for index, (address, length, needed) in enumerate(parts):
+        if address:
+            yield Buffer(Claim(span(address, length), needed), None, header + 2 * word * index)
+    yield from _pieces(thread, vector, count, rights)
+
+
 def _message(rights: int) -> Shape:
     def shape(thread: LinuxThread, arguments: tuple[int, ...]) -> Iterator[Buffer]:
-        header, word = arguments[1], thread.process.arch.word_size
-        name, _, vector, count, control, control_length = _words(thread, header, 6)
-        yield Buffer(Claim(span(header, 7 * word), rights), 1)
-        parts = (
-            (name, _ADDRESS, rights),
-            (vector, 2 * word * count, READS),
-            (control, control_length, rights),
-        )
-        for index, (address, length, needed) in enumerate(parts):
-            if address:
-                yield Buffer(Claim(span(address, length), needed), None, header + 2 * word * index)
-        yield from _pieces(thread, vector, count, rights)
+        yield from _flat(1, rights, 7 * thread.process.arch.word_size)(thread, arguments)
+        yield from _message_parts(thread, arguments[1], rights)
+
+    return shape
+
+
+def _messages(rights: int) -> Shape:
+    def shape(thread: LinuxThread, arguments: tuple[int, ...]) -> Iterator[Buffer]:
+        size, count = 8 * thread.process.arch.word_size, min(arguments[2], 1024)
+        yield from _flat(1, UPDATES, size * count)(thread, arguments)
+        for header in range(arguments[1], arguments[1] + size * count, size):
+            yield from (b._replace(counted=False) for b in _message_parts(thread, header, rights))
 
     return shape
 
@@ -119,12 +143,24 @@ _TIME, _MASK, _ADDRESS, _SIGINFO, _USAGE, _EVENT = 16, 8, 128, 128, 144, 16
 
 # Calls that can block, or move much data.
 _SHAPES = _by_name({
-    "read pread64 getdents getdents64": (_flat(1, UPDATES, times=2),),
+    "read pread64 getdents getdents64": (_counted(_flat(1, UPDATES, times=2)),),
     "write pwrite64": (_flat(1, READS, times=2),),
     "readv preadv preadv2": (_vector(1, UPDATES),),
     "writev pwritev pwritev2": (_vector(1, READS),),
     "getrandom getcwd": (_flat(0, UPDATES, times=1),),
-    "recvfrom": (_flat(1, UPDATES, times=2), _flat(4, UPDATES, _ADDRESS), _flat(5, UPDATES, 4)),
+    "recvfrom": (
+        _counted(_flat(1, UPDATES, times=2)), _flat(4, UPDATES, _ADDRESS), _flat(5, UPDATES, 4),
+    ),
+    "recvmmsg": (_messages(UPDATES), _flat(4, UPDATES, _TIME)),
+    "sendmmsg": (_messages(READS),),
+    "msgrcv": (_flat(1, UPDATES, times=2, more=8),),
+    "msgsnd": (_flat(1, READS, times=2, more=8),),
+    "semop": (_flat(1, READS, 6, times=2),),
+    "semtimedop": (_flat(1, READS, 6, times=2), _flat(3, READS, _TIME)),
+    "mq_timedreceive": (
+        _counted(_flat(1, UPDATES, times=2)), _flat(3, UPDATES, 4), _flat(4, READS, _TIME),
+    ),
+    "mq_timedsend": (_flat(1, READS, times=2), _flat(4, READS, _TIME)),
     "sendto": (_flat(1, READS, times=2), _flat(4, READS, _ADDRESS)),
     "recvmsg": (_message(UPDATES),),
     "sendmsg": (_message(READS),),
@@ -134,7 +170,7 @@ _SHAPES = _by_name({
     "ppoll ppoll_time64": (
         _flat(0, UPDATES, 8, times=1), _flat(2, UPDATES, _TIME), _flat(3, READS, _MASK),
     ),
-    "_newselect": (*map(_descriptor_set, (1, 2, 3)), _flat(4, UPDATES, _TIME)),
+    "select _newselect": (*map(_descriptor_set, (1, 2, 3)), _flat(4, UPDATES, _TIME)),
     "pselect6 pselect6_time64": (
         *map(_descriptor_set, (1, 2, 3)), _flat(4, UPDATES, _TIME), _vector(5, READS, count=1),
     ),
@@ -236,15 +272,23 @@ _OPEN_EVERY_GUARD = frozenset({"fork", "vfork", "clone", "clone3", "rseq"})
 _WRITES = frozenset({"write", "pwrite64", "writev", "pwritev", "pwritev2"})
 
 
+def _reads_own_mappings(thread: LinuxThread, call: Call) -> bool:
+    """Runtimes find their stack's size there, and a guard would split it."""
+    if call.name not in ("read", "pread64") or not thread.process.space.cover.layout.guards:
+        return False
+    return procfs.link(thread.tid, f"fd/{call.arguments[0]}").endswith(b"maps")
+
+
 def footprint(thread: LinuxThread, call: Call) -> Footprint:
     name, arguments = call.name, call.arguments
     if name in _WRITES and procfs.link(thread.tid, f"fd/{arguments[0]}").endswith(b"/mem"):
         return EVERY_MAPPING  # a write through /proc ignores page rights
-    if name in _OPEN_EVERY_GUARD:
+    if name in _OPEN_EVERY_GUARD or _reads_own_mappings(thread, call):
         return Footprint((Claim(EVERYWHERE, ~REMAPS),))
     if name in _SPECIAL:
         return _SPECIAL[name](thread, arguments)
-    if name not in _SHAPES:
+    is_old_select = name == "select" and "_newselect" in thread.process.arch.syscalls.numbers
+    if name not in _SHAPES or is_old_select:
         return ANYTHING
     buffers = tuple(buffer for shape in _SHAPES[name] for buffer in shape(thread, arguments))
     return Footprint(tuple(buffer.claim for buffer in buffers), buffers)

@@ -1,17 +1,17 @@
 """Repairs what our faults and traps do to the program's signal handling.
 
-When a thread that blocks or ignores SIGSEGV or SIGTRAP raises one, the kernel unblocks it and
+When a thread that blocks or ignores such a signal raises it, the kernel unblocks it and
 resets the process's handler, and only then tells us. So both must be known beforehand.
 """
 
-from signal import SIGSEGV, SIGTRAP
+from signal import SIGBUS, SIGILL, SIGSEGV, SIGTRAP
 
 from stub.targets.linux import procfs, ptrace
 from stub.targets.linux.injection import can_inject_freely, injecting
 from stub.targets.linux.siginfo import bit
 from stub.targets.linux.thread import LinuxThread
 
-OURS = (SIGSEGV, SIGTRAP)
+OURS = (SIGSEGV, SIGTRAP, SIGILL, SIGBUS)
 _ACTION_SIZE = 32
 
 

@@ -1,12 +1,14 @@
-"""Which traps and page guards serve the points that have no trigger. A pure calculation."""
+"""Which traps, jumps and page guards serve the points that have no trigger. A pure calculation."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 from typing import NamedTuple
 
 from stub.targets import Region
+from stub.targets.arch.pads import Pad
 from stub.targets.linux.points.records import Record
 from stub.targets.requests import PointKind
 from stub.targets.spans import allows, common, holding, overlapping, pages
@@ -32,9 +34,21 @@ class Guard(NamedTuple):
     denied: int
 
 
+class Patch(NamedTuple):
+    """Code of ours over the program's, which depends on the program's bytes up to `end`."""
+
+    start: int
+    end: int
+    code: bytes
+    # For a jump: where it leads, and the program's bytes that the pad was made from.
+    pad: Pad | None = None
+    replaces: bytes = b""
+
+
 class Layout(NamedTuple):
-    traps: frozenset[int] = frozenset()
-    guards: tuple[Guard, ...] = ()  # sorted and disjoint
+    # Both sorted and disjoint.
+    patches: tuple[Patch, ...] = ()
+    guards: tuple[Guard, ...] = ()
     # Some point lies in memory that is not mapped yet.
     incomplete: bool = False
 
@@ -42,31 +56,49 @@ class Layout(NamedTuple):
 def lay_out(
     records: Iterable[Record],
     regions: Callable[[], Sequence[Region]],
+    trap: bytes,
     unwritable: Container[int],
     follow_rewrites: bool,
 ) -> Layout:
     """Also set each record's mechanism. `regions` is called only if a point depends on them."""
-    traps: set[int] = set()
+    patches: dict[int, Patch] = {}
     demands: list[tuple[range, int]] = []
     incomplete = False
+    shares = cache(lambda region: is_shared(region, regions()))
     for record in records:
         kind, address, _ = record.point
-        trappable = kind is PointKind.BREAK and address not in unwritable
-        if trappable and (record.hook or not (follow_rewrites or record.shared)):
-            traps.add(address)
+        patchable = kind is PointKind.BREAK and address not in unwritable
+        if patchable and (record.hook or not (follow_rewrites or record.shared)):
+            patches[address] = _patch(record, trap)
             continue
         region = holding(regions(), address)
         incomplete |= not allows(regions(), record.span)
-        if trappable and not (region and region.shared):
-            record.mechanism = "trap"
+        if patchable and not (region and shares(region)):
+            patch = _patch(record, trap)
             if region and region.protection & PROT_EXEC:
-                traps.add(address)
+                patches[address] = patch
                 demands.append((pages(record.span), PROT_WRITE))
         else:
             record.mechanism = "guard"
             demands.append((pages(record.span), _DENIED[kind]))
     guards = _guards(demands, regions()) if demands else ()
-    return Layout(frozenset(traps), tuple(guards), incomplete)
+    return Layout(tuple(patches[a] for a in sorted(patches)), tuple(guards), incomplete)
+
+
+def _patch(record: Record, trap: bytes) -> Patch:
+    address, built = record.point.address, record.pad
+    record.mechanism = "pad" if built else "trap"
+    if built and built.pad:
+        return Patch(address, record.span.stop, built.pad.patch, built.pad, built.replaces)
+    return Patch(address, address + len(trap), trap)
+
+
+def is_shared(region: Region, regions: Sequence[Region]) -> bool:
+    """Whether a trap would reach others or, by copying the page, cut it off from their writes."""
+    if region.shared or region.path.startswith(b"/memfd:"):
+        return True
+    is_file = region.path.startswith(b"/")
+    return is_file and any(other.shared and other.path == region.path for other in regions)
 
 
 def _guards(demands: list[tuple[range, int]], regions: Sequence[Region]) -> Iterator[Guard]:

@@ -1,11 +1,17 @@
 """What is known of a point. gdb takes points out at every stop, so a record outlasts that."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from stub.targets import PointReport
 from stub.targets.arch.triggers import Trigger
-from stub.targets.requests import Point, Script
+from stub.targets.requests import Point, PointKind, Script
 from stub.targets.spans import span
+
+if TYPE_CHECKING:
+    from stub.targets.linux.points.pads import Built
 
 
 @dataclass(eq=False, slots=True)
@@ -16,9 +22,14 @@ class Record:
     # Still true for a while after removal, so that putting the point back costs nothing.
     placed: bool = False
     triggers: tuple[Trigger, ...] = ()
+    pad: Built | None = None
     mechanism: str = "none"
     reason: str = ""
+    no_pad: str = ""  # why its conditions are not compiled
     hits: int = 0
+    misses: int = 0  # times that its conditions were all false, where we saw it
+    # trapline's own, and never reported as a breakpoint.
+    own: bool = False
     # One of the breakpoints that gdb keeps in the loader and libc for its own use.
     hook: bool = False
     # A breakpoint in a file's code, which goes when the loader unloads that file.
@@ -29,8 +40,22 @@ class Record:
     value: bytearray = field(default_factory=bytearray)
 
     @property
+    def is_new(self) -> bool:
+        return self.mechanism == "none"
+
+    @property
+    def can_be_trap(self) -> bool:
+        return self.point.kind is PointKind.BREAK and not self.shared
+
+    @property
     def span(self) -> range:
-        return span(self.point.address, self.point.length)
+        """A breakpoint's stated length is only a hint, and is not trusted."""
+        kind, address, length = self.point
+        return span(address, length if kind.is_watch else len(self.pad.replaces) if self.pad else 1)
 
     def report(self) -> PointReport:
-        return PointReport(self.point, self.inserted, self.mechanism, self.reason, self.hits)
+        condition = "compiled" if self.mechanism == "pad" else "in the stub"
+        reason = f"{self.reason}; no pad: {self.no_pad}" if self.no_pad else self.reason
+        if not self.script.conditions:
+            condition = "-" if self.point.kind.is_watch else "none received"
+        return PointReport(self.point, self.mechanism, self.hits, condition, reason)

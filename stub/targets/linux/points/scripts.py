@@ -29,6 +29,7 @@ def should_stop(thread: LinuxThread, record: Record) -> bool:
     script, machine = record.script, _Machine(thread)
     try:
         if script.conditions and not any(evaluate(decode(c), machine) for c in script.conditions):
+            thread.process.space.planner.note_miss(record)
             return False
     except TargetError:
         return True  # gdb evaluates the condition again, and shows the error

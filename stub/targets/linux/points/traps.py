@@ -1,83 +1,94 @@
-"""Trap instructions in the program's code, and the bytes that they replace."""
+"""Traps and jumps in the program's code, and the bytes that they replace."""
 
 from bisect import bisect_left, insort
+from typing import NamedTuple
 
 from stub.targets.linux.memory import Memory
 
+_LONGEST = 8
+
+
+class Planted(NamedTuple):
+    code: bytes
+    original: bytes
+
 
 class Traps:
-    def __init__(self, memory: Memory, instruction: bytes) -> None:
+    def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._instruction = instruction
-        self.planted: dict[int, bytes] = {}
+        self.planted: dict[int, Planted] = {}
         self._addresses: list[int] = []
         # A thread may have hit one of these, or forked, just before it was lifted.
-        self._lifted: dict[int, bytes] = {}
+        self._lifted: dict[int, Planted] = {}
 
-    def plant(self, address: int) -> None:
-        original = self._memory.read(address, len(self._instruction))
-        self._memory.write(address, self._instruction)
-        self._note(address, original)
+    def plant(self, address: int, code: bytes) -> None:
+        original = self._memory.read(address, len(code))
+        self._memory.write(address, code)
+        self._note(address, Planted(code, original))
 
-    def _note(self, address: int, original: bytes) -> None:
-        self.planted[address] = original
+    def _note(self, address: int, planted: Planted) -> None:
+        self.planted[address] = planted
         insort(self._addresses, address)
 
     def lift(self, address: int) -> None:
-        original = self._lifted[address] = self.planted.pop(address)
+        planted = self._lifted[address] = self.planted.pop(address)
         del self._addresses[bisect_left(self._addresses, address)]
-        # If the trap is gone, so is the code it stood for, and the old bytes would be stale.
-        if self.is_trap(address):
-            self._memory.write(address, original)
+        # If ours is gone, so is the code it stood for, and the old bytes would be stale.
+        if self._is_there(address, planted):
+            self._memory.write(address, planted.original)
 
-    def is_trap(self, address: int) -> bool:
-        return self._memory.read(address, len(self._instruction)) == self._instruction
+    def _is_there(self, address: int, planted: Planted) -> bool:
+        return self._memory.read(address, len(planted.code)) == planted.code
 
-    def is_ours(self, address: int) -> bool:
-        """Whether a thread that trapped here hit a trap that we put there."""
-        return address in self.planted or (address in self._lifted and not self.is_trap(address))
+    def was_planted(self, address: int) -> bool:
+        """Whether a thread that trapped here hit something that we put there."""
+        if address in self.planted:
+            return True
+        return address in self._lifted and not self._is_there(address, self._lifted[address])
 
     def forget_lifted(self) -> None:
         self._lifted.clear()
 
     def inherit(self, parent: "Traps") -> None:
-        """Find the traps that a fork has copied."""
-        for address, original in (parent._lifted | parent.planted).items():
-            if self.is_trap(address):
-                self._note(address, original)
+        """Find what a fork has copied."""
+        for address, planted in (*parent.planted.items(), *parent._lifted.items()):
+            if address not in self.planted and self._is_there(address, planted):
+                self._note(address, planted)
 
-    def _within(self, address: int, length: int) -> list[int]:
-        first = bisect_left(self._addresses, address - len(self._instruction) + 1)
-        return self._addresses[first : bisect_left(self._addresses, address + length, first)]
+    def within(self, address: int, length: int) -> list[int]:
+        first = bisect_left(self._addresses, address - _LONGEST + 1)
+        near = self._addresses[first : bisect_left(self._addresses, address + length, first)]
+        return (
+            [each for each in near if each + len(self.planted[each].code) > address] if near else []
+        )
 
     def read(self, address: int, length: int) -> bytes:
         """Read the program's own bytes."""
         data = self._memory.read(address, length)
-        traps = self._within(address, len(data))
+        traps = self.within(address, len(data))
         if not traps:
             return data
         clean = bytearray(data)
         for trap in traps:
-            if self.is_trap(trap):
-                _overlay(clean, address, self.planted[trap], trap)
+            if self._is_there(trap, self.planted[trap]):
+                _overlay(clean, address, self.planted[trap].original, trap)
         return bytes(clean)
 
     def write(self, address: int, data: bytes) -> None:
-        """Write under the traps, which stay."""
-        traps = self._within(address, len(data))
+        """Write under what is planted, which stays."""
+        traps = self.within(address, len(data))
         patched = bytearray(data)
         for trap in traps:
-            _overlay(patched, address, self._instruction, trap)
+            _overlay(patched, address, self.planted[trap].code, trap)
         self._memory.write(address, bytes(patched))
         for trap in traps:
-            original = bytearray(self.planted[trap])
-            _overlay(original, trap, data, address)
-            self.planted[trap] = bytes(original)
+            code, original = self.planted[trap]
+            _overlay(updated := bytearray(original), trap, data, address)
+            self.planted[trap] = Planted(code, bytes(updated))
 
 
 def _overlay(base: bytearray, base_address: int, patch: bytes, patch_address: int) -> None:
     start = max(base_address, patch_address)
     end = min(base_address + len(base), patch_address + len(patch))
-    base[start - base_address : end - base_address] = patch[
-        start - patch_address : end - patch_address
-    ]
+    part = patch[start - patch_address : end - patch_address]
+    base[start - base_address : end - base_address] = part

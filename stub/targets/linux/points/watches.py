@@ -79,10 +79,23 @@ def of_accesses(space: AddressSpace, accesses: Sequence[Access]) -> list[Hit]:
     return hits
 
 
+def ahead(space: AddressSpace, accesses: Sequence[Access]) -> list[Hit]:
+    """The hits of an instruction that is about to run, for CPUs where gdb expects them then."""
+    return [
+        Hit(record, max(access.address, record.point.address))
+        for access in accesses
+        for record in touching(space, span(access.address, access.length))
+        if (access.writes, access.reads, True)[record.point.kind - PointKind.WRITE]
+    ]
+
+
 def of_trigger(thread: LinuxThread, trigger: Trigger) -> list[Hit]:
     hits = []
     space, watched = thread.process.space, span(trigger.address, trigger.length)
-    for record in space.planner.owners.get(trigger, ()):
+    owners = space.planner.share.owners.get(trigger, ())
+    if space.arch.watch_stops_before_access:
+        return [Hit(record, trigger.address) for record in owners]
+    for record in owners:
         changed = _first_change(space, record, watched) is not None
         if record.point.kind is not PointKind.READ or _has_read(thread, watched, changed):
             hits.append(Hit(record, trigger.address))
