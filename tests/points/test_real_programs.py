@@ -12,7 +12,6 @@ from tests.points.helpers import finish, insert, undebugged
 from tests.rig.machine import PROGRAMS
 
 MEGABYTE = 1 << 20
-pytestmark = pytest.mark.parametrize("mode", ["default", "user-no-hardware"])
 
 
 def break_widely(gdb, file, pattern):
@@ -21,7 +20,7 @@ def break_widely(gdb, file, pattern):
     names = re.findall(rf" T ({pattern})$", listing, re.MULTILINE)
     names = names[:: len(names) // 99][:99]
     assert len(names) == 99
-    gdb(*(f"break *'{name}' if $sp == 0" for name in names))
+    gdb(*(f"break *'{name}' if $rsp == 0" for name in names))
 
 
 def run_workload(gdb, block, last_function):
@@ -39,6 +38,7 @@ def run_workload(gdb, block, last_function):
     assert finish(gdb) == undebugged(gdb) != []
 
 
+@pytest.mark.parametrize("mode", ["user-no-hardware"])
 def test_python(launch):
     gdb = launch(sys.executable, PROGRAMS / "points/workload.py", until="getpriority")
     block = gdb.server.expect(r"BLOCK (\d+)\n")[1]

@@ -177,3 +177,43 @@ def test_non_stop_guards_come_and_go_while_a_thread_runs(begin):
     gdb.send("delete\ncontinue -a\n")
     gdb.expect("exited normally")
     gdb.server.expect("RESULT 1")
+
+
+@pytest.mark.parametrize(
+    ("how", "mode"), in_turn(["restarted", "interrupted", "cancelled"], ROOT_AND_USER)
+)
+def test_signals_reach_a_call_that_blocks_on_a_guarded_page(begin, how):
+    gdb = begin("sleeper", how, setup=[*PASS_SIGNALS, "handle SIG32 nostop noprint pass"])
+    gdb("watch page.watched")
+    assert functions_until_done(gdb) == ["touch"]
+    assert finish(gdb) == ["joined"]
+
+
+@pytest.mark.parametrize(("how", "mode"), in_turn(["nanosleep", "poll"], ROOT_AND_USER))
+def test_stops_do_not_start_a_timeout_afresh(begin, how):
+    """The program stops every 20 ms until a wait of 200 ms is over."""
+    gdb = begin("sleeper", how)
+    gdb("rwatch page.watched")
+    assert {stop.function for stop in stops_until_done(gdb, limit=50)} == {"touch"}
+    assert finish(gdb) == ["joined"]
+
+
+@modes("default")
+def test_detaching_while_a_call_blocks_on_a_guarded_page(begin):
+    gdb = begin("sleeper", "restarted")
+    assert "New value" in gdb("watch page.watched", "continue")
+    gdb("detach")
+    gdb.server.expect("RESULT joined")
+
+
+UNUSUAL = ["lazy-binding", "large-fill", "overflow", "coroutine", "clone-vm"]
+UNUSUAL += ["sandboxed", "sandboxed-later"]
+
+
+@pytest.mark.parametrize(("how", "mode"), in_turn(UNUSUAL, ROOT_AND_USER))
+def test_unusual_programs(begin, how):
+    flags = ["-Wl,-z,lazy"] * (how == "lazy-binding")
+    gdb = begin("unusual", how, flags=flags, setup=PASS_SIGNALS)
+    gdb("watch -l *watched")
+    assert functions_until_done(gdb) == ["touch"]
+    assert finish(gdb) == ["1"]

@@ -13,6 +13,7 @@ from tests.points.helpers import (
     insert,
     modes,
     stops_until_done,
+    undebugged,
 )
 
 ACCESSES = {
@@ -134,3 +135,20 @@ def test_other_threads_run_freely_while_a_call_blocks_on_a_guarded_page(begin, h
     (stop,) = stops_until_done(gdb)
     assert stop.thread == 2
     assert finish(gdb) == ["data"]
+
+
+@modes("default", "no-hardware")
+def test_next_stops_at_a_write_and_otherwise_at_the_next_line(begin):
+    gdb = begin("words", until="main")
+    gdb("watch -l *(Large *) &words[63]", "watch pair.halves[1]")
+    assert "New value" in gdb("next")
+    assert "store_both();" in gdb("next")
+    assert "New value = 2" in gdb("next")
+
+
+@modes("default", "no-hardware")
+def test_rwatch_on_code_sees_reads_and_not_execution(begin):
+    gdb = begin("checksum", until="main")
+    gdb("delete", "rwatch -l *(char *) f1", "hbreak f3")
+    assert ["hash (" in gdb("continue") for _ in range(3)] == [True, False, True]
+    assert finish(gdb) == undebugged(gdb)
