@@ -15,10 +15,13 @@ def debug18(debug):
 def test_threads_and_their_storage(debug18, build):
     gdb = debug18(build("crew.c"), until="assembled")
     assert len(gdb.threads()) == 5
-    assert "plain" in gdb.threads()[1]
     assert re.findall(r"= (\d+)", gdb("thread apply 1-5 print mine")) == ["100", "1", "2", "3", "4"]
     assert "exited normally" in gdb("break work", "ignore 2 1000", "continue")
     assert "already hit 400 times" in gdb("info breakpoints")
+
+
+def test_thread_names(debug18, build):
+    assert "plain" in debug18(build("crew.c"), until="assembled").threads()[1]
 
 
 def test_calls_steps_and_watchpoints(debug18, build):

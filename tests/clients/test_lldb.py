@@ -12,7 +12,7 @@ def lldb(serve, own):
         server = serve(program, *arguments)
         steps = [f"gdb-remote 127.0.0.1:{server.port}", *commands]
         words = [word for step in steps for word in ("-o", step)]
-        command = [LLDB, "--no-lldbinit", "--batch", "--one-line-on-crash", "kill", program]
+        command = [LLDB, "--no-lldbinit", "--batch", "-k", "kill", "-k", "quit", program]
         return own(Child([*command, *words])).finish()
 
     return lldb
@@ -22,10 +22,13 @@ def test_threads(lldb, build):
     commands = ["b assembled", "c", "thread list", "bt all", "b work", "c", "br del -f", "c"]
     printed = lldb(build("crew.c"), commands)
     assert len(set(re.findall(r"thread #(\d): tid", printed))) == 5
-    assert "name = 'plain'" in printed
     assert printed.count("crew`worker(") >= 4
     assert "stop reason = breakpoint 2.1" in printed
     assert "exited with status = 0" in printed
+
+
+def test_thread_names(lldb, build):
+    assert "name = 'plain'" in lldb(build("crew.c"), ["b assembled", "c", "thread list", "kill"])
 
 
 def test_libraries(lldb, build):

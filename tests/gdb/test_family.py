@@ -119,3 +119,20 @@ def test_exec_of_the_same_program_gets_its_breakpoints_again(debug, build):
 def test_a_failed_exec(debug, build):
     gdb = debug(build("family.c"), "exec", "thread", "/no/such/program")
     assert "exited with code 07" in gdb("continue")
+
+
+@pytest.mark.parametrize("how", ["fork", "vfork", "clone", "spawn"])
+def test_stepping_over_the_call(debug, build, how):
+    gdb = debug(build("family.c"), how, "thread", "/bin/true", until="act", options=NO_HARDWARE)
+    for _ in range(8):
+        if "waitpid(" in gdb("next"):
+            break
+    assert "in_both();" in gdb("next")
+    assert gdb.number("status") == 0
+
+
+def test_system_calls_are_caught_across_an_exec(debug, build):
+    gdb = debug(build("family.c"), "exec", "thread", build("counter.c"))
+    assert "call to syscall execve" in gdb("catch syscall execve write", "continue")
+    assert "returned from syscall execve" in gdb("continue")
+    assert "call to syscall write" in gdb("continue")

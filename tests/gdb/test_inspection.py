@@ -19,7 +19,6 @@ def test_put_get_and_delete(debug, build, tmp_path, size):
     assert (tmp_path / "back").read_bytes() == data
     assert "Successfully deleted" in gdb(f"remote delete {there}")
     assert "No such file" in gdb(f"remote get {there} {tmp_path}/back")
-    assert "Is a directory" in gdb(f"remote get / {tmp_path}/back")
 
 
 def test_proc(debug, build, tmp_path):

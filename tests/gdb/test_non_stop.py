@@ -1,6 +1,8 @@
+import re
+
 import pytest
 
-from tests.rig.tools import eventually
+from tests.rig.tools import eventually, status
 
 NON_STOP = ["set non-stop on"]
 
@@ -40,7 +42,6 @@ def test_a_fork_and_an_exec(debug, build):
 def running(service, serve, connect, build):
     child = service()
     gdb = connect(serve(child.pid, options=["--attach"]), build("service.c"), NON_STOP)
-    eventually(lambda: "(running)" not in gdb("info threads"))
     gdb("continue -a &")
     return gdb, child
 
@@ -60,8 +61,10 @@ def test_one_thread_is_stopped_while_the_others_run(running):
 @pytest.mark.parametrize(
     ("command", "stop"), [("break tick", "tick (id="), ("watch ticks[1]", "New value")]
 )
-def test_a_point_set_while_all_threads_run(running, command, stop):
+def test_a_point_set_while_other_threads_run(running, command, stop):
     gdb, child = running
+    gdb("interrupt")  # gdb wants a frame to look names up in
+    eventually(lambda: "(running)" not in gdb.threads()[0])
     gdb(command)
     gdb.wait_for(stop)
     gdb("detach")
@@ -73,3 +76,19 @@ def test_interrupting_all(running):
     gdb("interrupt -a")
     eventually(lambda: "(running)" not in gdb("info threads"))
     assert len(gdb.threads()) == 3
+
+
+def test_after_connecting_each_thread_does_what_gdb_shows(service, serve, connect, build):
+    child = service()
+    gdb = connect(serve(child.pid, options=["--attach"]), build("service.c"), NON_STOP)
+    for row in gdb.threads():
+        tid = re.search(r"Thread \d+\.(\d+)", row)[1]
+        assert (status(tid, "State") != "t") == ("(running)" in row), row
+
+
+def test_the_process_is_killed_by_someone_else(running):
+    gdb, child = running
+    gdb("break tick if id == 1")
+    gdb.wait_for("tick (id=1)")
+    child.process.kill()
+    gdb.wait_for("terminated with signal SIGKILL")

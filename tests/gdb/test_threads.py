@@ -113,3 +113,10 @@ def test_the_only_resumed_thread_exits(debug, build):
     gdb = debug(build("triggers.c"), until="visited")
     assert "No unwaited-for children left" in gdb("set scheduler-locking on", "continue")
     assert "exited normally" in gdb("set scheduler-locking off", "thread 1", "continue")
+
+
+def test_detaching_after_the_leader_has_exited(debug, build):
+    gdb = debug(build("leader.c"), until="alone")
+    assert "detached" in gdb("detach")
+    gdb.server.finish()
+    assert gdb.server.status == 0

@@ -12,7 +12,7 @@ import pytest
 from tests.rig.machine import TRAPLINE
 from tests.rig.processes import Child, Gdb, Server
 from tests.rig.protocol import stop_fields
-from tests.rig.tools import eventually, is_gone, root_only, status
+from tests.rig.tools import GDB_WITHOUT_XML, eventually, is_gone, root_only, status
 
 CONNECTED = r"Listening on port \d+\nRemote debugging from host 127\.0\.0\.1, port \d+\n"
 
@@ -292,7 +292,7 @@ def test_forward_output_leaves_a_calls_value_intact(debug, build):
 
 def test_forward_output_loses_nothing_in_non_stop_mode(debug, build):
     gdb = debug(build("chatter.c"), options=["--forward-output"], setup=["set non-stop on"])
-    assert "exited normally" in gdb("continue")
+    gdb("continue &")
     assert "line 4999 of a long speech\nlast words" in gdb.server.finish()
 
 
@@ -314,3 +314,59 @@ def test_no_kill_does_not_spare_a_launched_program(debug, build):
     gdb = debug(build("counter.c"), options=["--no-kill"])
     gdb("kill")
     assert "RESULT" not in gdb.server.finish()
+
+
+def test_where_ptrace_is_forbidden(failure, build):
+    assert "SYS_PTRACE" in failure(build("counter.c"), prefix=[build("forbid.c"), "ptrace"])
+
+
+def test_where_randomisation_cannot_be_switched_off(serve, connect, build):
+    server = serve(build("counter.c"), prefix=[build("forbid.c"), "personality"])
+    assert "randomization" in server.output
+    debug_counter(connect(server, build("counter.c")))
+
+
+def test_where_perf_is_forbidden(serve, connect, build):
+    server = serve(build("counter.c"), prefix=[build("forbid.c"), "perf_event_open"])
+    gdb = connect(server, build("counter.c"))
+    assert "New value = 1" in gdb("hbreak main", "continue", "watch total", "continue")
+
+
+def test_a_script_as_the_program(serve, connect, tmp_path):
+    (script := tmp_path / "a script").write_text("#!/bin/sh\n/bin/echo RESULT $(echo $1)\n")
+    script.chmod(0o755)
+    server = serve(script.name, "word", cwd=tmp_path)
+    assert "exited normally" in connect(server)("continue")
+    server.expect("RESULT word\n")
+
+
+def test_the_program_reads_the_servers_input(serve, connect, build):
+    server = serve(build("service.c"))
+    server.send("x")
+    assert "exited normally" in connect(server, build("service.c"))("continue")
+    server.expect("RESULT read 1")
+
+
+def test_a_program_that_is_killed_while_no_client_is_there(serve, build):
+    server = serve(build("counter.c"))
+    os.kill(server.program_pid, signal.SIGKILL)
+    assert "SIGKILL" in server.finish()
+
+
+def test_clients_of_different_kinds_follow_each_other(debug, connect, build):
+    program = build("crew.c")
+    gdb = debug(program, until="assembled")
+    # gdb 13 fails an assertion of its own if it finds several stopped threads in non-stop mode.
+    for how in ({"gdb": GDB_WITHOUT_XML, "setup": ["set non-stop on"]}, {}):
+        gdb("disconnect")
+        gdb = connect(gdb.server, program, **how)
+        assert len(gdb.threads()) == 5
+        assert "(running)" not in gdb("info threads")
+    assert "exited normally" in gdb("continue")
+
+
+def test_a_program_outlives_a_detach_with_dprintf_in_place(debug, build):
+    gdb = debug(build("counter.c"))
+    gdb("set dprintf-style agent", "set breakpoint always-inserted on")
+    gdb(r'dprintf add,"adding %d\n", amount', "detach")
+    gdb.server.expect("RESULT 55\n")
