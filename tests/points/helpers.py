@@ -103,5 +103,7 @@ def point_row(gdb, expression):
     """What `monitor points` says of the point at an address."""
     address = int(gdb.value(f"(unsigned long) ({expression})"))
     rows = [re.split(r"  +", line) for line in gdb("monitor points").splitlines()]
-    ((kind, _, length, mechanism, hits, why),) = [r for r in rows if r[1:2] == [hex(address)]]
+    ((kind, _address, length, mechanism, hits, *_, why),) = [
+        r for r in rows if r[1:2] == [hex(address)]
+    ]
     return Row(kind, int(length), mechanism, int(hits), why.strip())

@@ -7,12 +7,13 @@ from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 import pytest
 
 from stub.targets import Region
-from stub.targets.linux.points.layout import EVERY_RIGHT, Guard, lay_out, unguarded
+from stub.targets.linux.points.layout import EVERY_RIGHT, Guard, Patch, lay_out, unguarded
 from stub.targets.linux.points.records import Record
 from stub.targets.requests import Point, PointKind
 from stub.targets.spans import PAGE
 
 PAGES = 24
+TRAP = b"\xcc"
 RW, RX = PROT_READ | PROT_WRITE, PROT_READ | PROT_EXEC
 
 
@@ -65,13 +66,14 @@ def scenes():
     for seed in range(300):
         rng = random.Random(seed)
         records, regions = [random_record(rng) for _ in range(6)], random_regions(rng)
-        yield records, regions, lay_out(records, regions.copy, (), follow_rewrites=True)
+        yield records, regions, lay_out(records, regions.copy, TRAP, (), follow_rewrites=True)
 
 
 def test_guards_deny_just_what_the_points_need():
     for records, regions, layout in scenes():
         denied = {page: guard.denied for page, guard in by_page(layout.guards).items()}
-        assert (layout.traps, denied, layout.incomplete) == expected_layout(records, regions)
+        traps = {patch.start for patch in layout.patches}
+        assert (traps, denied, layout.incomplete) == expected_layout(records, regions)
         assert all(a.end <= b.start for a, b in pairwise(layout.guards))
         mapped = by_page(regions)
         assert all(g.protection == mapped[p].protection for p, g in by_page(layout.guards).items())
@@ -97,12 +99,16 @@ def test_unguarded_gives_back_the_programs_mappings():
 @pytest.mark.parametrize(("hook", "follow_rewrites"), [(True, True), (False, False)])
 def test_plain_traps_do_not_read_the_mappings(hook, follow_rewrites):
     record = Record(Point(PointKind.BREAK, PAGE, 1), hook=hook)
-    assert lay_out([record], pytest.fail, (), follow_rewrites) == ({PAGE}, (), False)
+    assert lay_out([record], pytest.fail, TRAP, (), follow_rewrites) == (
+        (Patch(PAGE, PAGE + 1, TRAP),),
+        (),
+        False,
+    )
 
 
 def test_a_breakpoint_that_cannot_be_written_gets_a_guard():
     record = Record(Point(PointKind.BREAK, PAGE + 5, 1))
     regions = [Region(0, 4 * PAGE, RX, False, 0, b"")]
-    layout = lay_out([record], regions.copy, {PAGE + 5}, follow_rewrites=True)
-    assert layout == (set(), (Guard(PAGE, 2 * PAGE, RX, PROT_EXEC),), False)
+    layout = lay_out([record], regions.copy, TRAP, {PAGE + 5}, follow_rewrites=True)
+    assert layout == ((), (Guard(PAGE, 2 * PAGE, RX, PROT_EXEC),), False)
     assert record.mechanism == "guard"

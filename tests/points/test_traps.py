@@ -23,17 +23,20 @@ def test_random_planting_lifting_reading_and_writing(trap):
         rng = random.Random(seed)
         program = Memory(rng.randbytes(SIZE))
         memory = Memory(program)
-        traps = Traps(memory, trap)
+        traps = Traps(memory)
         for _ in range(100):
             place = rng.randrange(0, SIZE, len(trap))
-            (traps.lift if place in traps.planted else traps.plant)(place)
+            if place in traps.planted:
+                traps.lift(place)
+            else:
+                traps.plant(place, trap)
             address = rng.randrange(SIZE)
             data = rng.choice([rng.randbytes(rng.randrange(9)), trap])[: SIZE - address]
             traps.write(address, data)
             program.write(address, data)
             window = rng.randrange(SIZE), rng.randrange(20)
             assert traps.read(*window) == program.read(*window)
-            assert all(map(traps.is_trap, traps.planted))
+            assert all(memory.read(each, len(trap)) == trap for each in traps.planted)
         for place in list(traps.planted):
             traps.lift(place)
         assert memory == program
@@ -41,8 +44,8 @@ def test_random_planting_lifting_reading_and_writing(trap):
 
 def planted(trap):
     memory = Memory(b"o" * SIZE)
-    traps = Traps(memory, trap)
-    traps.plant(8)
+    traps = Traps(memory)
+    traps.plant(8, trap)
     return memory, traps
 
 
@@ -54,20 +57,20 @@ def test_code_that_replaced_a_trap_is_shown_and_kept(trap):
     assert memory == b"n" * SIZE
 
 
-def test_a_lifted_trap_is_ours_until_the_program_puts_its_own_there(trap):
+def test_a_lifted_trap_was_planted_until_the_program_puts_its_own_there(trap):
     memory, traps = planted(trap)
     traps.lift(8)
-    assert traps.is_ours(8)
+    assert traps.was_planted(8)
     memory.write(8, trap)
-    assert not traps.is_ours(8)
+    assert not traps.was_planted(8)
 
 
 def test_a_child_can_lift_a_trap_that_its_parent_lifted_after_the_fork(trap):
     memory, parent = planted(trap)
     copy = Memory(memory)
     parent.lift(8)
-    parent.plant(16)
-    child = Traps(copy, trap)
+    parent.plant(16, trap)
+    child = Traps(copy)
     child.inherit(parent)
     assert list(child.planted) == [8]
     child.lift(8)

@@ -59,7 +59,8 @@ int main(int argc, char **argv) {
     ready();
     pthread_t thread = start(block, NULL);
     wait_until_asleep(&sleeper);
-    for (volatile long i = 0; i < 5000000; i++) {}
+    /* Other threads are stepped while one waits for such a mutex, which is a known limit. */
+    for (volatile long i = IS("inheriting-mutex") ? 100 : 5000000; i > 0; i--) {}
     memset(page.buffer, 0, 4);
     sem_post(&page.semaphore);
     pthread_mutex_unlock(&page.mutex);
