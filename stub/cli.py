@@ -16,7 +16,8 @@ from stub.targets.requests import Launch
 _USAGE = """\
 trapline [OPTIONS] COMM PROG [ARGS ...]
        trapline [OPTIONS] --attach COMM PID
-       trapline [OPTIONS] --multi COMM"""
+       trapline [OPTIONS] --multi COMM
+       trapline --check"""
 
 _DESCRIPTION = """\
 Let gdb, or another client of its remote protocol, debug programs on this machine.
@@ -93,6 +94,7 @@ def _build_parser() -> _Parser:
     parser.switch("--attach", "debug the running process PID")
     parser.switch("--multi", "need no program, and stay until `monitor exit`")
     parser.switch("--once", "serve one client, then exit")
+    parser.switch("--check", "print what this kernel and container allow, and the cures")
     parser.option("--help", "print this text", action="help")
     parser.option(
         "--version", "print the version", action="version", version=f"trapline {__version__}"
@@ -100,7 +102,8 @@ def _build_parser() -> _Parser:
     parser.option("--selftest", argparse.SUPPRESS, nargs="?", const="")
 
     parser.section("who may connect")
-    parser.repeatable("--allow", "ADDR|CIDR", "admit these hosts; also read from TRAPLINE_ALLOW")
+    hosts = "admit these hosts, or the default `gateway`; also read from TRAPLINE_ALLOW"
+    parser.repeatable("--allow", "ADDR|CIDR", hosts)
     parser.repeatable("--allow-user", "USER", "admit this local user: a name, a uid, or `any`")
 
     parser.section("the program")
@@ -253,6 +256,14 @@ def _start_logging(options: argparse.Namespace) -> None:
             )
 
 
+def _check(operands: list[str]) -> NoReturn:
+    if operands:
+        raise ValueError(f"--check debugs nothing, so it has no use for '{operands[0]}'")
+    from stub.server.check import check
+
+    sys.exit(check())
+
+
 def configure(arguments: Sequence[str]) -> Settings:
     """Read a command line and apply its debug switches. Exit with status 1 if it is wrong."""
     parser = _build_parser()
@@ -261,6 +272,8 @@ def configure(arguments: Sequence[str]) -> Settings:
         options = parser.parse_args(words)
         if options.selftest is not None:  # GDB's test suite looks for this line
             sys.exit("Selftests have been disabled for this build.")
+        if options.check:
+            _check(operands)
         settings = _settings(options, operands)
         _start_logging(options)
     except ValueError as error:

@@ -122,7 +122,7 @@ def test_access_flags_and_environment(monkeypatch):
     [
         ("--debug", {"threads"}),
         ("--debug=", {"threads"}),
-        ("--debug=ALL,-threads", {"remote", "event-loop"}),
+        ("--debug=ALL,-threads", {*diagnostics.COMPONENTS} - {"threads"}),
         ("--remote-debug --event-loop-debug", {"remote", "event-loop"}),
         ("--remote-debug --debug=-all --debug", {"threads"}),
     ],

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from stub.server.address import Address, TcpAddress
+from stub.server.routes import default_gateways
 
 Host = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
 ANY_USER = "any"
+GATEWAY = "gateway"
 _ROOT = 0
 _MAPPED_IPV4 = IPv6Network("::ffff:0:0/96")
 
@@ -45,9 +47,8 @@ def build_access(
     address: Address, hosts: Sequence[str], users: Sequence[str], environ: Mapping[str, str]
 ) -> Access:
     """Combine COMM, each --allow and --allow-user, and the environment. Raise ValueError."""
-    networks = [_parse_network(word, "--allow") for word in split_list(hosts)]
-    for word in split_list([environ.get("TRAPLINE_ALLOW", "")]):
-        networks.append(_parse_network(word, "TRAPLINE_ALLOW"))
+    networks = _parse_networks(hosts, "--allow")
+    networks += _parse_networks([environ.get("TRAPLINE_ALLOW", "")], "TRAPLINE_ALLOW")
     names = split_list(users)
     sudo_user = environ.get("SUDO_UID", "")
     return Access(
@@ -84,12 +85,23 @@ def user_refusal(uid: int | None) -> str:
     return f"refused a connection from {who}; to admit it, add --allow-user {name}"
 
 
+def _parse_networks(values: Iterable[str], source: str) -> list[Network]:
+    networks: list[Network] = []
+    for word in split_list(values):
+        if word.lower() == GATEWAY:
+            networks += map(ip_network, default_gateways())
+        else:
+            networks.append(_parse_network(word, source))
+    return networks
+
+
 def _parse_network(text: str, source: str) -> Network:
     try:
         network = ip_network(text.replace("[", "").replace("]", ""), strict=False)
     except ValueError:
         raise ValueError(
-            f"{source}: '{text}' is not an IP address or a network such as 192.168.1.0/24"
+            f"{source}: '{text}' is not an IP address or a network such as 192.168.1.0/24,"
+            f" nor the word '{GATEWAY}'"
         ) from None
     if isinstance(network, IPv6Network) and network.subnet_of(_MAPPED_IPV4):
         first = network.network_address.ipv4_mapped
