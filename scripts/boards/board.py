@@ -12,12 +12,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from common.checkout import ROOT, CannotRun
+from common.checkout import CannotRun
 
-from . import system
+from . import live, system
 from .cpus import Cpu
 from .parts import HERE
-from .runtime import byte_compile, runtime
+from .runtime import runtime
 
 TRAPLINE = str(system.BUNDLE / "trapline")
 GDBSERVER = "/usr/bin/gdbserver"
@@ -34,7 +34,7 @@ class Design:
     model: str | None = None
     cores: int = 2
     megabytes: int = 2048
-    # Mount the checkout's stub/ over the bundled copy.
+    # Follow changes to the checkout's stub/.
     live: bool = False
     packages: tuple[str, ...] = ()
 
@@ -64,6 +64,8 @@ class Board:
         self._ports = _free_ports()
         # Put before a command to run it on the board.
         self.there = [sys.executable, "-IS", str(HERE / "there.py"), str(self._ports[0])]
+        if design.live:
+            self.there = live.prefix(self.directory, self.there)
         try:
             self._boot()
         except BaseException:
@@ -98,8 +100,6 @@ class Board:
         }
         initrd, console = self.directory / "initrd", self.directory / "console.log"
         system.write_initrd(self.design.cpu, self.design.packages, settings, initrd)
-        if self.design.live:
-            byte_compile(ROOT / "stub")
         with console.open("w") as log:
             self.qemu = subprocess.Popen(
                 self._command(initrd),
@@ -117,6 +117,7 @@ class Board:
 
     def _command(self, initrd: Path) -> list[str]:
         design, cpu = self.design, self.design.cpu
+        share = str(self.share).replace(",", ",,")
         forwards = ",".join(f"hostfwd=tcp:127.0.0.1:{port}-:{port}" for port in self._ports)
         return [
             f"qemu-system-{cpu.machine}",
@@ -127,17 +128,9 @@ class Board:
             *("-append", f"console={cpu.console} panic=-1 quiet cryptomgr.notests"),
             *("-netdev", f"user,id=net,restrict=on,ipv6=off,{forwards}"),
             *("-device", "virtio-net-device,netdev=net"),
-            *_shared("share", self.share),
-            *(_shared("sources", ROOT / "stub") if design.live else ()),
+            *("-fsdev", f"local,id=share,path={share},security_model=none"),
+            *("-device", "virtio-9p-device,fsdev=share,mount_tag=share"),
         ]
-
-
-def _shared(tag: str, directory: Path) -> tuple[str, ...]:
-    path = str(directory).replace(",", ",,")
-    return (
-        *("-fsdev", f"local,id={tag},path={path},security_model=none"),
-        *("-device", f"virtio-9p-device,fsdev={tag},mount_tag={tag}"),
-    )
 
 
 def _free_ports() -> range:

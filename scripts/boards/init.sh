@@ -33,14 +33,12 @@ devices)
     ip link set lo up
     ip link set eth0 up
     ip address add 10.0.2.15/24 dev eth0
+    ip route add default via 10.0.2.2
     # A server that asks for port 0 gets one that the host forwards, under the same number.
     echo "$SERVER_PORTS" >/proc/sys/net/ipv4/ip_local_port_range
     echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets
 
     mount -t 9p -o trans=virtio,msize=262144 share "$SHARE"
-    if grep -qs sources /sys/bus/virtio/devices/*/mount_tag; then
-        mount -t 9p -o trans=virtio,msize=262144 sources /opt/trapline/stub
-    fi
     # Commands take their pids from the host, so keep them apart from the kernel's threads.
     echo 4194304 >/proc/sys/kernel/pid_max
     exec unshare --pid --fork --mount-proc /init agent

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import shlex
 import shutil
 import subprocess
 import sys
@@ -22,9 +23,10 @@ _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 def run(*command: object, **how: object) -> str:
     """Return a command's output. What it says on stderr is shown only if it fails."""
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **how)
+    words = list(map(str, command))
+    done = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, **how)
     if done.returncode:
-        raise CannotRun(f"{command[0]} failed:\n{done.stdout}{done.stderr}".rstrip())
+        raise CannotRun(f"{shlex.join(words)} failed:\n{done.stdout}{done.stderr}".rstrip())
     return done.stdout
 
 
@@ -52,31 +54,23 @@ def mirror() -> str:
     return found[0]
 
 
-def bootstrap(cpu: Cpu, variant: str, packages: Iterable[str], archive: Path) -> None:
-    """Write a tar archive of a Debian root file system."""
-    run(
-        "mmdebstrap",
-        f"--variant={variant}",
-        f"--arch={cpu.debian}",
-        f"--include={','.join(packages)}",
-        f"--keyring={_KEYRING}",
-        '--aptopt=Acquire::Check-Valid-Until "false"',
-        SUITE,
-        archive,
-        f"deb {mirror()} {SUITE} main",
-    )
-
-
 def unpack_debian(cpu: Cpu, packages: Iterable[str], root: Path, *members: str) -> None:
     """Unpack packages and what they depend on, or some paths of them. None of it is run."""
     with tempfile.TemporaryDirectory() as work:
         archive = Path(work, "root.tar")
-        bootstrap(cpu, "extract", packages, archive)
+        run(
+            *("mmdebstrap", "--variant=extract", f"--arch={cpu.debian}", f"--keyring={_KEYRING}"),
+            *(f"--include={','.join(packages)}", '--aptopt=Acquire::Check-Valid-Until "false"'),
+            *(SUITE, archive, f"deb {mirror()} {SUITE} main"),
+        )
         unwanted = [f"--exclude=./{path}" for path in ("dev", "var/cache", "usr/share/locale")]
         root.mkdir(exist_ok=True)
         run(
             "tar", "-xf", archive, "-C", root, "--no-same-owner", *unwanted, "--wildcards", *members
         )
+    for name in ("bin", "sbin", "lib", "lib64"):
+        if not (root / name).is_symlink():
+            (root / name).symlink_to(f"usr/{name}")
 
 
 def static_program(cpu: Cpu, name: str) -> Path:

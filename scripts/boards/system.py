@@ -58,8 +58,6 @@ def userland(cpu: Cpu, extra: tuple[str, ...]) -> Path:
     def make(directory: Path) -> None:
         root = directory / "root"
         unpack_debian(cpu, packages, root)
-        for name in ("bin", "sbin", "lib"):
-            (root / name).symlink_to(f"usr/{name}")
         for name in ("doc", "man"):
             shutil.rmtree(root / "usr/share" / name)
         _append_archive(root, directory / "cpio")

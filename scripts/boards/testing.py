@@ -30,7 +30,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add("--smoke", action="store_true", help="run only the tests marked `smoke`")
     add("--cpu", metavar="MODEL", help=f"{models} (default: the first)")
     add("--cores", type=int, choices=range(1, 9), default=2, metavar="N", help="default: 2")
-    add("--live", action="store_true", help="run the checkout's stub/, not the bundled copy")
+    add("--live", action="store_true", help="send changes to stub/ before each command")
     add("--keep", action="store_true", help="leave the board up, and print what to export")
     args, for_pytest = parser.parse_known_args()
     if args.keep and for_pytest:
