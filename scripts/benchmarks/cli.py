@@ -4,6 +4,9 @@ The two take turns for a few rounds, and the table shows their medians. The rati
 is the candidate's figure divided by the reference's. Each run's result is checked,
 and a wrong one fails its row. It all runs in private network and PID namespaces.
 
+With --board the servers run on an emulated board, which has its own rows. The client
+is then gdb-multiarch, the reference is Debian's gdbserver, and a server's PATH is there.
+
 Exit status: 0 if every row ran and met its goal, 1 if not, 2 if the run could not
 be made. A quick run is too short to judge by, so only a failed row gives 1.
 """
@@ -14,8 +17,12 @@ import statistics
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+from boards import board
+from boards.cpus import board_named
 from common.checkout import GDBSERVER_18, TRAPLINE, CannotRun, executable, set_up
 from common.namespaces import is_isolated, restart_isolated
 
@@ -24,6 +31,7 @@ from .processes import Failed
 from .rig import Rig
 from .row import Row
 from .rows import ROWS
+from .rows.boards import rows_for
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,9 +40,10 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("globs", nargs="*", metavar="ROW-GLOB", help="run matching rows, as in 'dump-*'")
-    add("--server", default=TRAPLINE, metavar="PATH", help="the candidate (default: trapline)")
-    add("--gdbserver", default=GDBSERVER_18, metavar="PATH", help="the reference (default: 18)")
-    add("--gdb", default="/usr/bin/gdb", metavar="PATH", help="the client (default: %(default)s)")
+    add("--server", metavar="PATH", help="the candidate (default: trapline)")
+    add("--gdbserver", metavar="PATH", help="the reference (default: 18)")
+    add("--gdb", metavar="PATH", help="the client (default: /usr/bin/gdb)")
+    add("--board", type=board_named, metavar="ARCH", help="aarch64 or riscv64, emulated")
     add("--rounds", type=int, metavar="N", help="turns for each server (default: 3)")
     add("--quick", action="store_true", help="one round, with a tenth of the work")
     add("--list", action="store_true", help="print the names of the rows")
@@ -46,15 +55,15 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def select(globs: list[str]) -> list[Row]:
-    names = [row.name for row in ROWS]
+def select(rows: list[Row], globs: list[str]) -> list[Row]:
+    names = [row.name for row in rows]
     chosen = set()
     for glob in globs or ["*"]:
         matching = fnmatch.filter(names, glob.lower())
         if not matching:
             raise CannotRun(f"no row matches {glob}; --list shows the rows")
         chosen.update(matching)
-    return [row for row in ROWS if row.name in chosen]
+    return [row for row in rows if row.name in chosen]
 
 
 def medians(row: Row, rig: Rig, candidate: str, reference: str, rounds: int) -> list[float]:
@@ -85,30 +94,53 @@ def run_row(row: Row, rig: Rig, candidate: str, reference: str, rounds: int) -> 
     return verdict
 
 
-def describe(role: str, program: str) -> None:
-    answer = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
-    version = answer.partition("\n")[0]
+def describe(role: str, program: str, there: tuple[str, ...] = ()) -> None:
+    command = [*there, program, "--version"]
+    answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    version = answer.stdout.partition("\n")[0]
     print(f"{role}: {version} ({program})")
+
+
+@contextmanager
+def on_this_machine(args: argparse.Namespace) -> Iterator[tuple[Rig, str, str]]:
+    """Yield the rig, the candidate and the reference."""
+    if not args.gdbserver and not GDBSERVER_18.exists():
+        raise CannotRun("gdbserver 18 is not installed; name another reference with --gdbserver")
+    programs = (args.gdb or "/usr/bin/gdb", args.server or TRAPLINE, args.gdbserver or GDBSERVER_18)
+    gdb, candidate, reference = map(executable, programs)
+    with tempfile.TemporaryDirectory(prefix="trapline-bench-") as work:
+        yield Rig(gdb, Path(work), args.quick), candidate, reference
+
+
+@contextmanager
+def on_a_board(args: argparse.Namespace) -> Iterator[tuple[Rig, str, str]]:
+    gdb = executable(args.gdb or board.GDB)
+    # One core leaves the host's other one to gdb.
+    with closing(board.Board(board.Design(args.board, cores=1))) as booted:
+        there = tuple(booted.there)
+        rig = Rig(
+            gdb, booted.share, args.quick, args.board.compiler, there, board.LISTEN, "target:"
+        )
+        yield rig, args.server or board.TRAPLINE, args.gdbserver or board.GDBSERVER
 
 
 def main() -> int:
     args = parse_arguments()
-    rows = select(args.globs)
+    rows = select(rows_for(args.board.name) if args.board else ROWS, args.globs)
     if args.list:
         print("\n".join(row.name for row in rows))
         return 0
     if not is_isolated():
-        set_up("bench")
+        set_up("boards" if args.board else "bench")
+        if args.board:
+            board.Design(args.board).fetch()
         restart_isolated()
-    if args.gdbserver == GDBSERVER_18 and not GDBSERVER_18.exists():
-        raise CannotRun("gdbserver 18 is not installed; name another reference with --gdbserver")
-    gdb, candidate, reference = map(executable, (args.gdb, args.server, args.gdbserver))
-    for role, program in {"client": gdb, "candidate": candidate, "reference": reference}.items():
-        describe(role, program)
-    print("A quick run: a tenth of the work, so the figures are rough.\n" if args.quick else "")
-    table.print_heading()
-    with tempfile.TemporaryDirectory(prefix="trapline-bench-") as work:
-        rig = Rig(gdb, Path(work), args.quick)
+    with (on_a_board if args.board else on_this_machine)(args) as (rig, candidate, reference):
+        describe("client", rig.gdb)
+        describe("candidate", candidate, rig.there)
+        describe("reference", reference, rig.there)
+        print("A quick run: a tenth of the work, so the figures are rough.\n" if args.quick else "")
+        table.print_heading()
         verdicts = Counter(run_row(row, rig, candidate, reference, args.rounds) for row in rows)
     print(f"\n{verdicts['met']} met, {verdicts['missed']} missed, {verdicts['failed']} failed")
     return 1 if verdicts["failed"] or (verdicts["missed"] and not args.quick) else 0

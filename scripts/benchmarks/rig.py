@@ -31,6 +31,10 @@ class Rig:
     gdb: str
     work: Path
     quick: bool
+    compiler: str = "gcc"
+    there: tuple[str, ...] = ()  # put before a command to run it where the programs run
+    listen: str = "127.0.0.1:0"
+    sysroot: str = "/"
     amounts: dict[Hashable, int] = field(default_factory=dict)  # calibrated in the first round
     results: dict[tuple[str, ...], str] = field(default_factory=dict)  # of undebugged runs
 
@@ -38,7 +42,7 @@ class Rig:
         path = self.work / name
         if not path.exists():
             source = PROGRAMS / f"{name}.c"
-            subprocess.run(["gcc", "-g", "-O0", "-pthread", "-o", path, source], check=True)
+            subprocess.run([self.compiler, "-g", "-O0", "-pthread", "-o", path, source], check=True)
         return str(path)
 
     def input_file(self, data: Data) -> Path:
@@ -51,6 +55,8 @@ class Rig:
         """Return the last line that a program prints when it runs by itself."""
         key = tuple(command)
         if key not in self.results:
-            output = subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True)
+            output = subprocess.check_output(
+                [*self.there, *command], stdin=subprocess.DEVNULL, text=True
+            )
             self.results[key] = output.splitlines()[-1]
         return self.results[key]

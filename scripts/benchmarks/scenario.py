@@ -12,7 +12,7 @@ from .rig import Data, Rig
 
 INSIDE_GDB = Path(__file__).with_name("inside_gdb.py")
 CONNECT = "target remote 127.0.0.1:{port}"
-LOCAL_FILES = ("set sysroot /", "set debug-file-directory", "file {program}")
+LOCAL_FILES = ("set sysroot {sysroot}", "set debug-file-directory", "file {program}")
 RUN_TO_READY = (*LOCAL_FILES, CONNECT, "tbreak ready", "continue")
 
 
@@ -43,7 +43,8 @@ class Scenario:
 
     def values(self, rig: Rig, amount: int) -> dict[str, object]:
         source = rig.input_file(self.data) if self.data else None
-        return {"n": amount, "program": rig.program(self.program), "input": source}
+        program = rig.program(self.program)
+        return {"n": amount, "program": program, "input": source, "sysroot": rig.sysroot}
 
     def gdb_commands(self, **values: object) -> list[str]:
         checks = [f"python expect({what!r}, {wanted})" for what, wanted in self.checks.items()]
@@ -74,10 +75,10 @@ def run(scenario: Scenario, rig: Rig, server: str, amount: int) -> Outcome:
     with ExitStack() as stack:
         service, target = None, command
         if scenario.attach:
-            service = stack.enter_context(background(command))
+            service = stack.enter_context(background([*rig.there, *command]))
             service.await_line("started")
             target = ["--attach", str(service.process.pid)]
-        stub = stack.enter_context(background([server, "--once", "127.0.0.1:0", *target]))
+        stub = stack.enter_context(background([*rig.there, server, "--once", rig.listen, *target]))
         port = stub.await_line(r"Listening on port (\d+)")[1]
         start_up = time.perf_counter() - stub.started
         values = scenario.values(rig, amount)
