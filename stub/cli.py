@@ -4,12 +4,14 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NoReturn
 
 from stub import __version__, diagnostics
 from stub.server.access import build_access, split_list
-from stub.server.address import parse_address
+from stub.server.address import StdioAddress, parse_address
+from stub.server.front import Front, run_behind_front
 from stub.server.settings import MECHANISMS, PACKETS, THREAD_PACKETS, Settings
 from stub.targets.requests import Launch
 
@@ -282,9 +284,14 @@ def configure(arguments: Sequence[str]) -> Settings:
     return settings
 
 
-def main() -> NoReturn:
-    settings = configure(sys.argv[1:])
-    # Imported late, so that --help and usage errors do not wait for trio.
+def _serve(settings: Settings, front: Front) -> int:
+    # Imported late, so that --help, usage errors and the front process do without trio.
     from stub.server.service import serve
 
-    sys.exit(serve(settings))
+    return serve(settings, front)
+
+
+def main() -> NoReturn:
+    settings = configure(sys.argv[1:])
+    reads_terminal = isinstance(settings.address, StdioAddress) and os.isatty(0)
+    sys.exit(run_behind_front(partial(_serve, settings), reads_terminal))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from stub.rsp.syntax import BadPacket
 from stub.targets import File, Process, Target, Thread
+from stub.targets.arch import Architecture
 from stub.targets.requests import ALL, ANY, Launch, ThreadId
 from stub.targets.stops import Stop
 
@@ -36,7 +37,7 @@ class Client:
     server: ServerState
     launch: Launch
     features: frozenset[bytes] = frozenset()
-    reads_xml_registers: bool = False
+    offers_xml: bool = False
     is_lldb: bool = False
     lldb_error_text: bool = False
     extended: bool = False
@@ -46,6 +47,7 @@ class Client:
     selected: ThreadId = ANY_THREAD  # for registers and memory
     selected_to_run: ThreadId = ANY_THREAD  # for the packets that predate vCont
 
+    latest_stop: Stop | None = None
     # All-stop: a resume packet awaits its stop reply.
     waiting: bool = False
     # Non-stop: the stop that was sent last and is not yet acknowledged, and those to follow it.
@@ -77,6 +79,9 @@ class Client:
             or self.target.find_thread(ThreadId(self.selected.pid, ALL))
             or self.thread(ANY_THREAD)
         )
+
+    def reads_description_of(self, arch: Architecture) -> bool:
+        return self.offers_xml or not arch.register_file.described_on_offer
 
     def thread_text(self, thread: ThreadId) -> bytes:
         return b"p%x.%x" % thread if b"multiprocess+" in self.features else b"%x" % thread.tid

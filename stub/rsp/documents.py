@@ -26,7 +26,8 @@ def _text(value: bytes | str) -> bytes:
 def _features(client: Client, annex: bytes) -> bytes:
     if annex != b"target.xml":
         raise BadPacket(f"there is no description named {shown(annex)}")
-    return describe(client.process().arch, client.reads_xml_registers)
+    arch = client.process().arch
+    return describe(arch, client.reads_description_of(arch))
 
 
 def _threads(client: Client, _: bytes) -> bytes:

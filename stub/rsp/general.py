@@ -5,6 +5,7 @@ from stub.rsp.client import Client
 from stub.rsp.framing import PACKET_SIZE
 from stub.rsp.syntax import OK, flag, hex_bytes
 from stub.targets import TargetError
+from stub.targets.arch.host import host_architecture
 
 # Announced only to a client that has offered them.
 _MUTUAL = (
@@ -17,13 +18,16 @@ def negotiate(client: Client, offer: bytes, ours: list[bytes]) -> bytes:
     # Scripts send a bare qSupported at any time, only to read the answer.
     if offer:
         _take_offer(client, offer.split(b";"))
+    if b"qRelocInsn+" in client.features and not client.reads_description_of(host_architecture()):
+        # This gdb cannot parse the list, and would not ask for names if it were on offer.
+        ours.remove(b"qXfer:threads:read+")
     mutual = [feature for feature in _MUTUAL if feature in client.features]
     return b";".join([b"PacketSize=%x" % PACKET_SIZE, *ours, *mutual])
 
 
 def _take_offer(client: Client, offered: list[bytes]) -> None:
     features = client.features = frozenset(offered)
-    client.reads_xml_registers = any(item.startswith(b"xmlRegisters=") for item in features)
+    client.offers_xml = any(item.startswith(b"xmlRegisters=") for item in features)
     policy = client.target.policy
     policy.forks = {b"fork-events+", b"multiprocess+"} <= features
     policy.vforks = {b"vfork-events+", b"multiprocess+"} <= features

@@ -4,10 +4,12 @@ from binascii import hexlify
 from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 
 from stub.rsp.client import Client
-from stub.rsp.syntax import OK, BadPacket, number
+from stub.rsp.stop_replies import stop_reply
+from stub.rsp.syntax import OK, BadPacket, number, thread_id
 from stub.targets.arch import Architecture
 from stub.targets.arch.host import host_architecture
 from stub.targets.loader.libraries import rendezvous_pointer
+from stub.targets.stops import Signalled
 
 _RIGHTS = ((PROT_READ, b"r"), (PROT_WRITE, b"w"), (PROT_EXEC, b"x"))
 
@@ -20,12 +22,24 @@ def _platform(arch: Architecture) -> bytes:
 def host_info(client: Client, _: bytes) -> bytes:
     client.is_lldb = True
     arch = client.process().arch if client.target.processes else host_architecture()
-    return _platform(arch) + b"watchpoint_exceptions_received:after;"
+    when = b"before" if arch.watch_stops_before_access else b"after"
+    return _platform(arch) + b"watchpoint_exceptions_received:%b;" % when
 
 
 def process_info(client: Client, _: bytes) -> bytes:
     process = client.process()
     return b"pid:%x;%b" % (process.pid, _platform(process.arch))
+
+
+def thread_stop_info(client: Client, arguments: bytes) -> bytes:
+    """lldb asks this of every thread, for its name and whether it has a reason to stop."""
+    thread, selected = client.thread(thread_id(arguments)), client.selected
+    stop = client.latest_stop
+    reply = stop_reply(
+        client, stop if stop and stop.thread == thread.id else Signalled(thread.id, 0)
+    )
+    client.selected, client.latest_stop = selected, stop
+    return reply
 
 
 def enable_error_text(client: Client, _: bytes) -> bytes:

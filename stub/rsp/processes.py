@@ -3,6 +3,8 @@
 import os
 import shlex
 from binascii import hexlify
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from stub.diagnostics import say, warn
@@ -28,17 +30,24 @@ def is_attached(client: Client, arguments: bytes) -> bytes:
     return b"%d" % _named(client, arguments).attached
 
 
+@contextmanager
+def _failure_shown_here() -> Iterator[None]:
+    """gdb 13 does not show the reply's text."""
+    try:
+        yield
+    except TargetError as error:
+        warn(str(error))
+        raise
+
+
 def _launch(client: Client, program: bytes, arguments: tuple[bytes, ...] | bytes) -> Stop:
     server = client.server
     program = program or server.launch.program
     if not program:
         raise BadPacket("no program has been named: use 'set remote exec-file'")
     server.launch = replace(server.launch, program=program, arguments=arguments)
-    try:
+    with _failure_shown_here():
         stop = client.target.launch(replace(client.launch, program=program, arguments=arguments))
-    except TargetError as error:
-        warn(str(error))  # gdb 13 does not show the reply's text
-        raise
     client.selected = stop.thread
     return stop
 
@@ -59,7 +68,8 @@ def restart(client: Client, _: bytes) -> None:
 
 
 def attach(client: Client, arguments: bytes) -> bytes:
-    stop = client.target.attach(process_id(arguments))
+    with _failure_shown_here():
+        stop = client.target.attach(process_id(arguments))
     client.selected = stop.thread
     client.takes_notifications = True
     return OK if client.target.policy.non_stop else stop_reply(client, stop)

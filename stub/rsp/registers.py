@@ -10,8 +10,9 @@ from stub.targets.arch.registers import Register
 
 
 def _known_to(client: Client, thread: Thread) -> Sequence[Register]:
-    file = thread.process.arch.register_file
-    return file.registers if client.reads_xml_registers else file.assumed_registers
+    arch = thread.process.arch
+    file = arch.register_file
+    return file.registers if client.reads_description_of(arch) else file.assumed_registers
 
 
 def _numbered(thread: Thread, text: bytes) -> Register:

@@ -13,7 +13,7 @@ from stub.targets import Target, TargetError
 from stub.targets.requests import Policy
 
 # A name is one character, or a word and the separator that ends it.
-_NAME = re.compile(rb"(qSearch:memory|[qQv][^:;,]*)[:;,]?|(.)", re.DOTALL)
+_NAME = re.compile(rb"(qSearch:memory|qThreadStopInfo|[qQv][^:;,]*)[:;,]?|(.)", re.DOTALL)
 _CONSOLE_PIECE = 4096
 _LOGGED = 512
 

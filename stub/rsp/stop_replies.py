@@ -25,13 +25,15 @@ def stop_reply(client: Client, stop: stops.Stop) -> bytes:
         case stops.NothingRunning():
             return b"N"
     if not client.target.policy.non_stop:
-        client.selected = stop.thread
+        client.selected, client.latest_stop = stop.thread, stop
     number = to_gdb(stop.signal if isinstance(stop, stops.Signalled) else SIGTRAP)
     disabled = client.server.disabled_packets
     if "T" in disabled:
         return b"S%02x" % number
     thread = client.target.find_thread(stop.thread)
     named = b"" if "Tthread" in disabled else b"thread:%b;" % client.thread_text(stop.thread)
+    if client.is_lldb and thread:
+        named += b"hexname:%b;" % hexlify(thread.name_and_core()[0])
     return b"T%02x%b%b%b" % (number, _reason(client, stop), _expedited(thread, stop), named)
 
 

@@ -99,6 +99,7 @@ _PACKETS: dict[bytes, Entry] = {
     b"qHostInfo": Entry(lldb.host_info),
     b"qProcessInfo": Entry(lldb.process_info),
     b"QEnableErrorStrings": Entry(lldb.enable_error_text),
+    b"qThreadStopInfo": Entry(lldb.thread_stop_info),
     b"qShlibInfoAddr": Entry(lldb.library_list_address),
     b"qMemoryRegionInfo": Entry(lldb.region_info),
 }

@@ -50,7 +50,7 @@ def list_more(client: Client, _: bytes) -> bytes:
 def extra_info(client: Client, arguments: bytes) -> bytes:
     """A gdb without XML has no other way to a thread's name."""
     name, _ = client.thread(thread_id(arguments)).name_and_core()
-    return b"" if client.reads_xml_registers else hexlify(name or b" ")
+    return hexlify(name or b" ")
 
 
 def thread_local_address(client: Client, arguments: bytes) -> bytes:

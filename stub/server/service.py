@@ -9,8 +9,10 @@ import trio
 from stub.diagnostics import announce_end, say, warn
 from stub.rsp.client import ServerState
 from stub.rsp.session import Session
+from stub.server.address import StdioAddress
 from stub.server.console import Console
 from stub.server.endpoints import Connection, Endpoint, EndpointError, open_endpoint
+from stub.server.front import ENDING_SIGNALS, Front
 from stub.server.link import Link, wait_for_any
 from stub.server.settings import Settings
 from stub.targets import TargetError
@@ -18,23 +20,21 @@ from stub.targets.linux.options import Options
 from stub.targets.linux.target import LinuxTarget
 from stub.targets.stops import ProcessEnded
 
-_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
-
-def serve(settings: Settings) -> int:
+def serve(settings: Settings, front: Front) -> int:
     """Return trapline's exit status, which does not depend on the program's."""
     try:
         console = Console(settings.forward_output)
-        target = LinuxTarget(_target_options(settings, console))
+        target = LinuxTarget(_target_options(settings, console, front))
         with closing(open_endpoint(settings.address, settings.access)) as endpoint:
-            return trio.run(_Service(settings, target, endpoint, console).run)
+            return trio.run(_Service(settings, target, endpoint, console).run, front)
     except (EndpointError, TargetError) as error:
         warn(str(error))
         say("Exiting")
         return 1
 
 
-def _target_options(settings: Settings, console: Console) -> Options:
+def _target_options(settings: Settings, console: Console, front: Front) -> Options:
     disabled = settings.disabled
     return Options(
         output=console.write,
@@ -43,6 +43,7 @@ def _target_options(settings: Settings, console: Console) -> Options:
         pads="pads" not in disabled,
         kernel_writes="kernel-writes" not in disabled,
         rewrites="rewrites" not in disabled,
+        terminal_owner=None if isinstance(settings.address, StdioAddress) else front.process_group,
         program_output_fd=console.program_fd,
     )
 
@@ -60,19 +61,24 @@ class _Service:
         self._first_child: int | None = None
         self._exit_status = 0
 
-    async def run(self) -> int:
-        wanted = [n for n in _ENDING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
+    async def run(self, front: Front) -> int:
+        wanted = [n for n in ENDING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
         with trio.open_signal_receiver(*wanted or [signal.SIGTERM]) as signals:
             try:
                 self._start()
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._serve_then_cancel, nursery.cancel_scope)
+                    nursery.start_soon(self._follow_front, front, nursery.cancel_scope)
                     self._exit_status = 128 + await anext(signals)
                     nursery.cancel_scope.cancel()
             finally:
                 self._leave_processes()
                 self._target.launcher.take_terminal_back()
         return self._exit_status
+
+    async def _follow_front(self, front: Front, scope: trio.CancelScope) -> None:
+        await trio.lowlevel.wait_readable(front.lifeline_fd)
+        scope.cancel()
 
     def _start(self) -> None:
         if self._settings.attach:
@@ -144,8 +150,11 @@ class _Service:
             if pids := [pid for pid in processes if processes[pid].attached == attached]:
                 say(f"{doing} process(es): {' '.join(map(str, pids))}")
             for pid in pids:
-                with suppress(TargetError):  # it has gone with another
+                try:
                     leave(pid)
+                except Exception as error:  # whatever has gone wrong, the others must be left too
+                    if pid in processes:
+                        warn(f"cannot leave process {pid} cleanly: {error!r}")
 
     async def _outlast_first_child(self) -> None:
         """A program that was let go still uses our terminal, so the shell must not take it back."""

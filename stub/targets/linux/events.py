@@ -5,7 +5,7 @@ from signal import SIGILL, SIGSEGV, SIGTRAP
 from stub.targets.arch.triggers import Trigger
 from stub.targets.linux import ptrace, siginfo
 from stub.targets.linux.hits import is_client_step, on_breakpoint, on_hits, on_step
-from stub.targets.linux.interrupted import restart_if_fragile
+from stub.targets.linux.interrupted import restart_if_fragile, restore_timeout, shorten_timeout
 from stub.targets.linux.points.triggers import PerfTriggers
 from stub.targets.linux.status import Event, Status
 from stub.targets.linux.stepping import settled_status
@@ -172,6 +172,7 @@ def _on_entry(thread: LinuxThread) -> list[Stop]:
     thread.passing = None
     thread.process.space.supervisor.step_ended(thread)
     thread.note_entry()
+    shorten_timeout(thread)
     if thread.restarting:
         thread.restarting = False
         return []
@@ -186,6 +187,7 @@ def _on_exit(thread: LinuxThread, policy: Policy) -> list[Stop]:
         space.tracer.unhandled.append((thread, Status(Event.SYSCALL)))
         return []
     hits = space.supervisor.calls.end(thread)
+    restore_timeout(thread)
     restart_if_fragile(thread)
     if thread.will_restart_call():
         thread.restarting = thread.asleep = thread.interrupted

@@ -83,8 +83,17 @@ class Injector:
 
 
 @contextmanager
-def injecting(thread: LinuxThread) -> Iterator[Injector]:
-    """Borrow a stopped thread, with all signals blocked, and give it back as it was."""
+def injecting(thread: LinuxThread, to_undo: bool = False) -> Iterator[Injector]:
+    """Borrow a stopped thread, and give it back as it was. Undoing is worth any risk."""
+    with thread.process.space.sandboxes.suspended(thread) as safe:
+        if not (safe or to_undo):
+            raise CallFailed("the program's seccomp filter might kill it for a call of ours")
+        with _borrowing(thread) as injector:
+            yield injector
+
+
+@contextmanager
+def _borrowing(thread: LinuxThread) -> Iterator[Injector]:
     arch, injector = thread.process.arch, Injector(thread)
     if thread.place is Place.MIDWAY:
         injector.run_until(Event.SYSCALL)
@@ -122,7 +131,10 @@ def put_off_call(thread: LinuxThread) -> None:
     """
     arch, call, injector = thread.process.arch, thread.call, Injector(thread)
     saved = thread.regset(*arch.pc.regset)[:]
-    injector.skip_call()
+    with thread.process.space.sandboxes.suspended(thread) as safe:
+        if not safe:
+            return
+        injector.skip_call()
     injector.reach_pause()
     thread.replace_regset(arch.pc.regset.note, saved)
-    injector.aim(thread.pc - len(arch.syscalls.instructions[0]), call.number, call.arguments[:1])
+    injector.aim(thread.pc - len(arch.syscalls.instructions[0]), call.number, call.arguments)

@@ -21,7 +21,8 @@ _TERMINAL = 2
 class Launcher:
     """Create it before anything changes trapline's signals or limits, for it passes them on."""
 
-    def __init__(self, output_fd: int | None) -> None:
+    def __init__(self, output_fd: int | None, terminal_owner: int | None) -> None:
+        self._terminal_owner = terminal_owner
         self._output_fd = output_fd
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         ignored = {n for n in signal.valid_signals() if signal.getsignal(n) is signal.SIG_IGN}
@@ -29,6 +30,7 @@ class Launcher:
         self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._gave_terminal = False
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # we print from the background
         # Each hardware trigger takes a descriptor in each thread.
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limit[1],) * 2)
@@ -93,16 +95,15 @@ class Launcher:
         """In a group of its own the program cannot signal us, but it must be able to read."""
         os.setpgid(pid, pid)
         with suppress(OSError):  # no terminal
-            if self._gave_terminal or os.tcgetpgrp(_TERMINAL) == os.getpgrp():
-                signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+            if self._gave_terminal or os.tcgetpgrp(_TERMINAL) == self._terminal_owner:
                 os.tcsetpgrp(_TERMINAL, pid)
                 self._gave_terminal = True
 
     def take_terminal_back(self) -> None:
-        if self._gave_terminal:
+        if self._gave_terminal and self._terminal_owner:
             self._gave_terminal = False
             with suppress(OSError):
-                os.tcsetpgrp(_TERMINAL, os.getpgrp())
+                os.tcsetpgrp(_TERMINAL, self._terminal_owner)
 
 
 def _explain(error: OSError | ValueError, program: bytes) -> str:

@@ -15,5 +15,7 @@ class Options:
     kernel_writes: bool = True
     # Follow system calls, and guard writable code, to see the program overwrite a trap.
     rewrites: bool = True
+    # The process group to which the terminal goes back. None: launched programs do not get it.
+    terminal_owner: int | None = None
     # What a launched program gets as stdout and stderr, if not trapline's own.
     program_output_fd: int | None = None

@@ -38,8 +38,9 @@ class LinuxProcess:
         self.space.threads[thread] = None
         return thread
 
-    def set_trace_options(self, tid: int) -> None:
-        ptrace.request(ptrace.SETOPTIONS, tid, 0, trace_options(self.attached, tid == self.pid))
+    def set_trace_options(self, tid: int, extra: int = 0) -> None:
+        options = trace_options(self.attached, tid == self.pid)
+        ptrace.request(ptrace.SETOPTIONS, tid, 0, options | extra)
 
     def _live_tid(self) -> int:
         """/proc shows little of a process by way of a leader that has exited."""

@@ -1,12 +1,13 @@
 """One address space and all that trapline has put in it. A vfork child shares its parent's."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from mmap import PROT_EXEC
 
 from stub.targets import Region, TargetError
 from stub.targets.arch import Architecture
 from stub.targets.linux import procfs
-from stub.targets.linux.injection import can_inject_freely, injecting
+from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.memory import Memory
 from stub.targets.linux.options import Options
 from stub.targets.linux.points import watches
@@ -18,6 +19,7 @@ from stub.targets.linux.points.records import Record
 from stub.targets.linux.points.supervisor import Supervisor
 from stub.targets.linux.points.traps import Traps
 from stub.targets.linux.ranges import RangeRuns
+from stub.targets.linux.sandbox import Sandboxes
 from stub.targets.linux.scratch import Scratch
 from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.linux.tracer import Tracer
@@ -36,6 +38,7 @@ class AddressSpace:
         self.traps = Traps(self.memory)
         self.read = self.traps.read
         self.scratch = Scratch()
+        self.sandboxes = Sandboxes()
         self.pads = Pads(self)
         self.ranges = RangeRuns(self)
         self.planner = Planner(self)
@@ -84,6 +87,12 @@ class AddressSpace:
     def mappings_may_change(self) -> None:
         self._regions_are_fresh = False
 
+    def runs_unobserved(self) -> None:
+        """Threads are about to make calls that we will not see."""
+        self._regions_are_fresh = False
+        self.cover.rseq.may_have_moved()
+        self.sandboxes.may_have_changed()
+
     def libraries_changed(self) -> None:
         self._regions, self._regions_are_fresh = [], False
         self.planner.drop_unloaded()
@@ -125,6 +134,7 @@ class AddressSpace:
         self.threads.pop(thread, None)
         self.supervisor.forget(thread)
         self.ranges.end(thread)
+        self.sandboxes.forget(thread)
         self.cover.rseq.forget(thread)
         if not self.threads:
             self.memory.close()
@@ -145,7 +155,7 @@ class AddressSpace:
 
     def unmap_scratch(self) -> None:
         if self.scratch.has_free_blocks and (thread := self.borrowable_thread()):
-            with injecting(thread) as injector:
+            with suppress(CallFailed), injecting(thread) as injector:
                 self.scratch.unmap_free_blocks(injector)
 
     def borrowable_thread(self) -> LinuxThread | None:

@@ -20,8 +20,7 @@ def start(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
     if not prepare(space, threads):
         return False
     if not space.traced:
-        space.mappings_may_change()
-        space.cover.rseq.may_have_moved()
+        space.runs_unobserved()
     for thread in threads:
         try:
             _start(space, thread)
@@ -115,7 +114,7 @@ def _faces_breakpoint(space: AddressSpace, thread: LinuxThread) -> bool:
 
 def _run(space: AddressSpace, thread: LinuxThread, steps: bool) -> None:
     run = space.tracer.run
-    follows_calls = space.traced or thread.process.caught_syscalls is not None
+    follows_calls = space.traced or thread.timed_call or thread.process.caught_syscalls is not None
     if thread.job_stopped and thread.place is Place.PAUSE:
         run(thread, ptrace.LISTEN)
     elif thread.must_reenter and _needs_reentry(thread):
@@ -173,6 +172,8 @@ def _take_signal(thread: LinuxThread) -> int:
     number = thread.take_signal()
     if number in _STOP_SIGNALS:
         thread.process.stop_signal_delivered = True
+    if thread.entering_handler:
+        thread.timed_call = None
     if number in forced.OURS:
         thread.process.signal_actions.stale = True  # the handler may be for one use only
     if number in siginfo.FAULTS:

@@ -26,7 +26,7 @@ class LinuxTarget:
     def __init__(self, options: Options) -> None:
         host_architecture()  # refuse an unsupported CPU before anything is started
         self.policy = Policy()
-        self.launcher = Launcher(options.program_output_fd)
+        self.launcher = Launcher(options.program_output_fd, options.terminal_owner)
         self._family = Family(options, self.policy, self._let_go)
         self._control = RunControl(self._family, self.policy)
         self._own_files = ProcessFiles(None)

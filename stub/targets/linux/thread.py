@@ -78,6 +78,7 @@ class LinuxThread:
         self.place = Place.PAUSE
         self.call = NO_CALL  # the latest that it was seen to be in
         self.blocked_in: Call | None = None  # just before we interrupted it, where that is needed
+        self.timed_call: tuple[Call, float] | None = None  # and when it is to time out
         # It must make its interrupted call again before it is given any signal.
         self.must_reenter = False
         self.interrupted = False  # by us, since it was last started
@@ -129,7 +130,13 @@ class LinuxThread:
         block = self._regsets.get(note)
         if block is None:
             self._check_stopped()
-            block = self._regsets[note] = ptrace.get_regset(self.tid, note, size)
+            try:
+                block = ptrace.get_regset(self.tid, note, size)
+            except ptrace.PtraceFailed:
+                if note not in self.process.arch.register_file.dormant_notes:
+                    raise
+                block = bytearray(size)
+            self._regsets[note] = block
         return block
 
     def replace_regset(self, note: int, block: bytearray) -> None:

@@ -46,7 +46,9 @@ def register_file(word_size: int, layout: XsaveLayout | None) -> RegisterFile:
     """Every register of a CPU with this layout, in 64-bit or 32-bit mode."""
     table = _Table(word_size, layout)
     assumed = (table.core(), table.sse(), *table.system())
-    return RegisterFile((*assumed, *table.tls_entries(), *table.extended()), len(assumed))
+    return RegisterFile(
+        (*assumed, *table.tls_entries(), *table.extended()), len(assumed), described_on_offer=True
+    )
 
 
 def _feature_name(suffix: str) -> str:

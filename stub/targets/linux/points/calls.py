@@ -54,6 +54,7 @@ class Calls:
         # A lone thread holds nobody up by keeping guards open.
         to_bounce = blocked and not resumes and len(space.threads) > 1
         to_bounce = to_bounce and can_bounce(thread, found.buffers)
+        to_bounce = to_bounce and space.sandboxes.allows_calls(thread)
         flight = self._in_flight[thread] = _InFlight(call, found, to_bounce)
         if blocked and found.until_asleep:
             self._falling_asleep[thread] = flight
@@ -108,6 +109,8 @@ class Calls:
         name, arguments = flight.call.name, flight.call.arguments
         if name in ("rt_sigaction", "sigaction", "signal") and arguments[0] in forced.OURS:
             thread.process.signal_actions.stale = True
+        if name in ("seccomp", "prctl"):
+            space.sandboxes.may_have_changed()
         if remapped := [claim for claim in flight.footprint.claims if claim.rights & REMAPS]:
             self._follow_remap(remapped)
         return watches.changes(space, space.planner.watches, flight.written())

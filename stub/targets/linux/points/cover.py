@@ -150,7 +150,7 @@ class Cover:
         if thread is None:
             return
         self.retired += not guards <= set(self.layout.guards)
-        with injecting(thread) as injector:
+        with injecting(thread, to_undo=True) as injector:
             for guard in guards:
                 self.closed.remove(guard)
                 injector.call("mprotect", guard.start, guard.end - guard.start, guard.protection)
@@ -163,20 +163,19 @@ class Cover:
         in_the_way = self._rseq_threads(guards)
         if any(t.running or t.place is Place.MIDWAY for t in in_the_way):
             return
-        for other in in_the_way:
-            self.rseq.suspend(other)
-        with injecting(thread) as injector:
-            for guard in guards:
-                # A stack grows with the rights of its lowest page, so make it grow past ours.
-                self._space.memory.read(guard.start - 1, 1)
-                rights = guard.protection & ~guard.denied
-                try:
+        try:
+            for other in in_the_way:
+                self.rseq.suspend(other)
+            with injecting(thread) as injector:
+                for guard in guards:
+                    # A stack grows with the rights of its lowest page: make it grow past ours.
+                    self._space.memory.read(guard.start - 1, 1)
+                    rights = guard.protection & ~guard.denied
                     injector.call("mprotect", guard.start, guard.end - guard.start, rights)
-                except CallFailed as error:
-                    warn(f"cannot guard {guard.start:#x}, so the program will be stepped: {error}")
-                    self._refused.add(guard)
-                else:
                     self.closed.add(guard)
+        except CallFailed as error:
+            warn(f"cannot guard a page, so the program will be stepped, which is slow: {error}")
+            self._refused |= guards - self.closed
 
     def _change_patches(self, to_lift: list[int], to_plant: list[Patch]) -> None:
         space = self._space

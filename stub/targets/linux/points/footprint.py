@@ -267,8 +267,9 @@ _SPECIAL: dict[str, Callable[[LinuxThread, tuple[int, ...]], Footprint]] = {
     "mremap": _mremap,
     "brk": _brk,
 }
-# A child must be born without guards, and rseq cannot be registered in a closed one.
-_OPEN_EVERY_GUARD = frozenset({"fork", "vfork", "clone", "clone3", "rseq"})
+# A child must be born without guards, rseq cannot be registered in a closed one, and after a new
+# seccomp filter we may be unable to open any.
+_OPEN_EVERY_GUARD = frozenset({"fork", "vfork", "clone", "clone3", "rseq", "seccomp", "prctl"})
 _WRITES = frozenset({"write", "pwrite64", "writev", "pwritev", "pwritev2"})
 
 
@@ -291,4 +292,7 @@ def footprint(thread: LinuxThread, call: Call) -> Footprint:
     if name not in _SHAPES or is_old_select:
         return ANYTHING
     buffers = tuple(buffer for shape in _SHAPES[name] for buffer in shape(thread, arguments))
-    return Footprint(tuple(buffer.claim for buffer in buffers), buffers)
+    claims = tuple(buffer.claim for buffer in buffers)
+    if "nanosleep" in name and len(buffers) == 1:  # only the time to sleep, which it reads first
+        return Footprint(claims, until_asleep=True)
+    return Footprint(claims, buffers)

@@ -4,10 +4,11 @@ When a thread that blocks or ignores such a signal raises it, the kernel unblock
 resets the process's handler, and only then tells us. So both must be known beforehand.
 """
 
+from contextlib import suppress
 from signal import SIGBUS, SIGILL, SIGSEGV, SIGTRAP
 
 from stub.targets.linux import procfs, ptrace
-from stub.targets.linux.injection import can_inject_freely, injecting
+from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.siginfo import bit
 from stub.targets.linux.thread import LinuxThread
 
@@ -29,7 +30,9 @@ class SignalActions:
         fields = procfs.status(thread.tid)
         self._ignored = int(fields[b"SigIgn"], 16)
         changed = self._ignored | int(fields[b"SigCgt"], 16)
-        self._saved = {n: self._exchange(thread, n, None) for n in OURS if changed & bit(n)}
+        self._saved = {}
+        with suppress(CallFailed):
+            self._saved = {n: self._exchange(thread, n, None) for n in OURS if changed & bit(n)}
         self.stale = False
 
     def repair(self, thread: LinuxThread, number: int) -> None:
@@ -38,7 +41,8 @@ class SignalActions:
             ptrace.set_sigmask(thread.tid, ptrace.get_sigmask(thread.tid) | bit(number))
         was_reset = (thread.known_mask | self._ignored) & bit(number)
         if was_reset and number in self._saved and not self.stale:
-            self._exchange(thread, number, self._saved[number])
+            with suppress(CallFailed):
+                self._exchange(thread, number, self._saved[number])
 
     def _exchange(self, thread: LinuxThread, number: int, action: bytes | None) -> bytes:
         space = thread.process.space

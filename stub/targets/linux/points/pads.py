@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from stub.targets import TargetError
 from stub.targets.arch.pads import NoPad, Origin, Pad, Site
 from stub.targets.bytecode.decode import decode
 from stub.targets.linux import siginfo
-from stub.targets.linux.injection import can_inject_freely, injecting
+from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.points.arena import Arena
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.thread import LinuxThread
@@ -158,7 +159,7 @@ class Pads:
 
     def unmap(self, thread: LinuxThread) -> None:
         """Every jump must have been lifted, and no thread may be running in user code."""
-        with injecting(thread) as injector:
+        with suppress(CallFailed), injecting(thread) as injector:
             self.arena.unmap(injector)
         self.abandon()
 

@@ -6,10 +6,11 @@ see that rseq is unavailable, and take the slow path that they need for older ke
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from mmap import PROT_WRITE
 
 from stub.targets.linux import ptrace
-from stub.targets.linux.injection import injecting
+from stub.targets.linux.injection import CallFailed, injecting
 from stub.targets.linux.points.layout import Guard
 from stub.targets.linux.thread import LinuxThread
 from stub.targets.spans import overlapping, span
@@ -45,7 +46,7 @@ class Rseq:
         if registration and not _is_under(registration, guards):
             del self.suspended[thread]
             address, length, signature = registration
-            with injecting(thread) as injector:
+            with suppress(CallFailed), injecting(thread) as injector:
                 injector.call("rseq", address, length, 0, signature)
 
     def may_have_moved(self, thread: LinuxThread | None = None) -> None:
