@@ -49,7 +49,9 @@ def register_file(floating_point: bool, vector_size: int) -> RegisterFile:
         features.append(_fpu())
     if not vector_size:
         return RegisterFile(tuple(features), 1)
-    return RegisterFile((*features, *_vector(vector_size)), 1, frozenset({NT_RISCV_VECTOR}))
+    return RegisterFile(
+        (*features, *_vector(vector_size)), 1, dormant_notes=frozenset({NT_RISCV_VECTOR})
+    )
 
 
 def _cpu() -> Feature:
