@@ -94,6 +94,7 @@ class Gdb(Child):
         settings = ["confirm off", "width 0", "height 0", "editing off", f"prompt {self.PROMPT}"]
         settings += ["debug-file-directory", "breakpoint pending on", "remotetimeout 60"]
         early = [word for setting in settings for word in ("-iex", f"set {setting}")]
+        early += ["-iex", "maint set internal-error corefile no"]
         super().__init__([*gdb, "-q", "-nx", *early, *arguments])
         self.until_prompt()
 

@@ -6,6 +6,7 @@ import select
 import signal
 import threading
 import tty
+from contextlib import closing
 
 import pytest
 
@@ -353,16 +354,20 @@ def test_a_program_that_is_killed_while_no_client_is_there(serve, build):
     assert "SIGKILL" in server.finish()
 
 
-def test_clients_of_different_kinds_follow_each_other(debug, connect, build):
+def test_clients_of_different_kinds_follow_each_other(debug, connect, raw, build):
     program = build("crew.c")
     gdb = debug(program, until="assembled")
-    # gdb 13 fails an assertion of its own if it finds several stopped threads in non-stop mode.
-    for how in ({"gdb": GDB_WITHOUT_XML, "setup": ["set non-stop on"]}, {}):
-        gdb("disconnect")
+    gdb("disconnect")
+    # gdb fails an assertion of its own if it finds several stopped threads in non-stop mode.
+    with closing(raw(gdb.server)) as unfinished:
+        assert unfinished("QNonStop:1") == "OK"
+        assert unfinished("?").startswith("T")
+    for how in ({"gdb": GDB_WITHOUT_XML}, {}):
         gdb = connect(gdb.server, program, **how)
         assert len(gdb.threads()) == 5
         assert "(running)" not in gdb("info threads")
-    assert "exited normally" in gdb("continue")
+        gdb("disconnect")
+    assert "exited normally" in connect(gdb.server, program)("continue")
 
 
 def test_a_program_outlives_a_detach_with_dprintf_in_place(debug, build):
