@@ -1,19 +1,24 @@
 """`monitor` commands, written against the Target protocol."""
 
+from difflib import get_close_matches
+
 from stub.monitor import debug, points
-from stub.monitor.command import Command, CommandError, Context
+from stub.monitor.command import Command, CommandError, Context, Report
 
-__all__ = ["CommandError", "Context", "run"]
+__all__ = ["CommandError", "Context", "Report", "find", "run"]
 
 
-def _help(_context: Context, _: str) -> str:
+def _help(_context: Context, _: str) -> Report:
     rows = (f"  {command.usage}\n    {command.summary}\n" for command in _COMMANDS)
-    return "The following monitor commands are supported:\n" + "".join(rows)
+    return Report(
+        "The following monitor commands are supported:\n" + "".join(rows),
+        {"commands": [{"usage": each.usage, "summary": each.summary} for each in _COMMANDS]},
+    )
 
 
-def _exit(context: Context, _: str) -> str:
+def _exit(context: Context, _: str) -> Report:
     context.exit_requested = True
-    return ""
+    return Report.message()
 
 
 _COMMANDS = (
@@ -24,14 +29,36 @@ _COMMANDS = (
 )
 
 
-def run(context: Context, line: str) -> str:
-    """Return what the command prints."""
-    for command in _COMMANDS:
+def run(context: Context, line: str) -> Report:
+    command, arguments = find(line)
+    return command.run(context, arguments)
+
+
+def find(line: str) -> tuple[Command, str]:
+    """The command with the longest name that starts the line, and the rest of the line."""
+    for command in sorted(_COMMANDS, key=lambda command: -len(command.name)):
         name = command.name.split()
         words = line.split(maxsplit=len(name))
-        if [word.lower() for word in words[: len(name)]] == name:
-            rest = "".join(words[len(name) :]).strip()
-            if rest and not command.arguments:
-                raise CommandError(f"'monitor {command.name}' takes no arguments.")
-            return command.run(context, rest)
-    raise CommandError(f"Unknown monitor command '{line.strip()}'. Try 'monitor help'.")
+        if [word.lower() for word in words[: len(name)]] != name:
+            continue
+        rest = "".join(words[len(name) :]).strip()
+        if command.arguments or not rest:
+            return command, rest
+        hint = _suggest([each for each in _nearest(line) if each != command.name])
+        raise CommandError(f"'monitor {command.name}' takes no arguments. {hint}")
+    raise CommandError(f"Unknown monitor command '{line.strip()}'. {_suggest(_nearest(line))}")
+
+
+def _nearest(line: str) -> list[str]:
+    """Names that resemble the start of the line, or else that hold its first word."""
+    words = line.lower().split()
+    names = [command.name for command in _COMMANDS]
+    begun = [name for name in names if words and name.startswith(" ".join(words))]
+    for count in (2, 1):
+        begun = begun or get_close_matches(" ".join(words[:count]), names, cutoff=0.75)
+    return begun or [name for name in names if words and words[0] in name.split()]
+
+
+def _suggest(names: list[str]) -> str:
+    choices = " or ".join(f"'{name}'" for name in names)
+    return f"Did you mean {choices}? " * bool(names) + "Try 'monitor help'."

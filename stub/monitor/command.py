@@ -1,20 +1,41 @@
-"""What a monitor command is, and what it is given."""
+"""What a monitor command is, what it is given, and what it returns."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stub.targets import Process
+from stub.targets import Process, Target, Thread
+from stub.targets.requests import ALL, ThreadId
+
+# Half of the time for which gdb waits for a packet.
+_PROGRESS_SECONDS = 1.0
 
 
 class CommandError(Exception):
     """The text is shown to the user."""
 
 
+class Report(NamedTuple):
+    """An answer, as whole lines for people and as what `json.dumps` takes for scripts."""
+
+    text: str
+    data: Mapping[str, object]
+
+    @classmethod
+    def message(cls, line: str = "") -> "Report":
+        """For a command that has no more to tell than what it did."""
+        return cls(line and f"{line}\n", {"message": line})
+
+
 @dataclass(slots=True)
 class Context:
+    target: Target
     selected: Process | None
+    # Shows a line at once, while the command is still running.
+    show: Callable[[str], None]
     exit_requested: bool = False
+    _shown_at: float = field(default_factory=time.monotonic)
 
     @property
     def process(self) -> Process:
@@ -22,12 +43,23 @@ class Context:
             raise CommandError("No process is being debugged.")
         return self.selected
 
+    @property
+    def threads(self) -> Sequence[Thread]:
+        """The threads of `process`. In non-stop mode some may be running."""
+        return self.target.threads(ThreadId(self.process.pid, ALL))
+
+    def progress(self, doing: str, done: int = 0, total: int = 0) -> None:
+        """Call this often during long work: one call a second is shown, and none in the first."""
+        if (now := time.monotonic()) - self._shown_at >= _PROGRESS_SECONDS:
+            self._shown_at = now
+            self.show(f"{doing}: {100 * done // total}%" if total else f"{doing}...")
+
 
 class Command(NamedTuple):
     name: str
     arguments: str
     summary: str
-    run: Callable[[Context, str], str]
+    run: Callable[[Context, str], Report]
 
     @property
     def usage(self) -> str:

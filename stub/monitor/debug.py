@@ -3,12 +3,12 @@
 from functools import partial
 
 from stub import diagnostics
-from stub.monitor.command import Command, CommandError, Context
+from stub.monitor.command import Command, CommandError, Context, Report
 
 _SWITCH = {"1": True, "on": True, "0": False, "off": False}
 
 
-def _switch(component: str, label: str, _: Context, word: str) -> str:
+def _switch(component: str, label: str, _: Context, word: str) -> Report:
     if word.lower() not in _SWITCH:
         raise CommandError(f"Expected on, off, 1 or 0, not '{word}'.")
     enabled = _SWITCH[word.lower()]
@@ -16,32 +16,32 @@ def _switch(component: str, label: str, _: Context, word: str) -> str:
         diagnostics.set_debug(component, enabled)
     except ValueError as error:
         raise CommandError(str(error)) from None
-    return f"{label} {'enabled' if enabled else 'disabled'}.\n"
+    return Report.message(f"{label} {'enabled' if enabled else 'disabled'}.")
 
 
-def _set_debug(context: Context, arguments: str) -> str:
+def _set_debug(context: Context, arguments: str) -> Report:
     component, _, word = " ".join(arguments.lower().split()).rpartition(" ")
     if component:
         return _switch(component, f"Debug output for '{component}'", context, word)
     return _switch("threads" if _SWITCH.get(word) else "all", "Debug output", context, word)
 
 
-def _set_format(_: Context, arguments: str) -> str:
+def _set_format(_: Context, arguments: str) -> Report:
     try:
         timed = diagnostics.set_debug_format(arguments)
     except ValueError as error:
         raise CommandError(str(error)) from None
     if arguments.lower() == "timestamp":
-        return "Timestamps will be added to debug output.\n"
-    return f"All extra debug format options {'enabled' if timed else 'disabled'}.\n"
+        return Report.message("Timestamps will be added to debug output.")
+    return Report.message(f"All extra debug format options {'enabled' if timed else 'disabled'}.")
 
 
-def _set_file(_: Context, path: str) -> str:
+def _set_file(_: Context, path: str) -> Report:
     try:
         diagnostics.set_debug_file(path or None)
     except (OSError, ValueError) as error:
         raise CommandError(f"Cannot write debug output to '{path}': {error}") from None
-    return ""
+    return Report.message()
 
 
 def _shorthand(name: str, component: str, label: str) -> Command:

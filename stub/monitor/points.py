@@ -1,17 +1,18 @@
 """`monitor points`."""
 
-from stub.monitor.command import Command, Context
-from stub.monitor.table import render
+from stub.monitor.command import Command, Context, Report
+from stub.monitor.table import records, render
+
+_HEADINGS = ("Kind", "Address", "Bytes", "Mechanism", "Hits", "Condition", "Why")
 
 
-def _points(context: Context, _: str) -> str:
+def _points(context: Context, _: str) -> Report:
     reports = context.process.point_reports()
-    if not reports:
-        return "No breakpoint or watchpoint has been inserted yet.\n"
     rows = [
         (point.kind.command, f"{point.address:#x}", point.length, *rest) for point, *rest in reports
     ]
-    return render(("Kind", "Address", "Bytes", "Mechanism", "Hits", "Condition", "Why"), rows)
+    nothing = "No breakpoint or watchpoint has been inserted yet.\n"
+    return Report(render(_HEADINGS, rows) if rows else nothing, {"points": records(_HEADINGS, rows)})
 
 
 COMMANDS = (

@@ -7,3 +7,8 @@ def render(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)
+
+
+def records(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[dict[str, object]]:
+    """The same table for scripts."""
+    return [dict(zip(map(str.lower, headings), row, strict=True)) for row in rows]
