@@ -12,7 +12,9 @@ def _points(context: Context, _: str) -> Report:
         (point.kind.command, f"{point.address:#x}", point.length, *rest) for point, *rest in reports
     ]
     nothing = "No breakpoint or watchpoint has been inserted yet.\n"
-    return Report(render(_HEADINGS, rows) if rows else nothing, {"points": records(_HEADINGS, rows)})
+    return Report(
+        render(_HEADINGS, rows) if rows else nothing, {"points": records(_HEADINGS, rows)}
+    )
 
 
 COMMANDS = (

@@ -1,6 +1,7 @@
 """What one connected client has said and selected. Every handler is given this."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ class Client:
     target: Target
     server: ServerState
     launch: Launch
+    # Shows text at once. Only while a monitor command awaits its reply.
+    print: Callable[[str], None]
     features: frozenset[bytes] = frozenset()
     offers_xml: bool = False
     is_lldb: bool = False
@@ -55,7 +58,6 @@ class Client:
     backlog: deque[Stop] = field(default_factory=deque)
     takes_notifications: bool = False
 
-    console: list[bytes] = field(default_factory=list)  # to print ahead of the next reply
     documents: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)
     unlisted_threads: list[ThreadId] = field(default_factory=list)
     files: dict[int, OpenFile] = field(default_factory=dict)

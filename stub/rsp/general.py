@@ -1,6 +1,5 @@
 """Setting up a connection, and the monitor."""
 
-from stub import monitor
 from stub.rsp.client import Client
 from stub.rsp.framing import PACKET_SIZE
 from stub.rsp.syntax import OK, flag, hex_bytes
@@ -52,13 +51,15 @@ def set_non_stop(client: Client, arguments: bytes) -> bytes:
 
 
 def run_monitor_command(client: Client, arguments: bytes) -> bytes:
+    from stub import monitor  # most sessions never pay for loading it
+
     line = hex_bytes(arguments).decode(errors="replace")
     process = client.process() if client.target.threads() else None
-    context = monitor.Context(process)
+    context = monitor.Context(client.target, process, lambda text: client.print(f"{text}\n"))
     try:
-        client.console.append(monitor.run(context, line).encode())
+        client.print(monitor.run(context, line).text)
     except (monitor.CommandError, TargetError) as error:
-        client.console.append(f"{error}\n".encode())
+        client.print(f"{error}\n")
         return b"E01"
     client.server.exit_requested |= context.exit_requested
     return OK

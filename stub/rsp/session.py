@@ -2,6 +2,7 @@
 
 import re
 from binascii import hexlify
+from collections.abc import Callable
 
 from stub.diagnostics import remote_log
 from stub.rsp import host_io, table
@@ -20,7 +21,10 @@ _LOGGED = 512
 
 class Session:
     def __init__(self, target: Target, server: ServerState) -> None:
-        self.client = Client(target, server, server.launch)
+        self.client = Client(target, server, server.launch, self._print)
+        # Takes what must not wait for the reply. Left as it is, that goes with the reply.
+        self.send_ahead: Callable[[bytes], None] = self._hold
+        self._ahead = b""
         self.feed = (decoder := Decoder()).feed
         self._decoder = decoder
         self._target = target
@@ -32,8 +36,9 @@ class Session:
         """What to send for the next thing that the client has said. None: it has said no more."""
         item = self._decoder.next()
         if isinstance(item, bytes):
-            ack = b"+" * self.client.acknowledges
-            return ack + self._answer(item)
+            self._ahead = b"+" * self.client.acknowledges
+            reply = self._answer(item)
+            return self._ahead + reply
         if item is Mark.INTERRUPT:
             self._target.interrupt()
         elif item is Mark.NAK and self.client.acknowledges:
@@ -56,13 +61,14 @@ class Session:
             reply = entry.handler(self.client, payload[name.end() :])
         except (BadPacket, TargetError) as error:
             reply = self._error(str(error), entry.shows_errors)
-        if reply is None:
-            return b""
-        if self.client.console:
-            text = b"".join(self.client.console)
-            self.client.console.clear()
-            return self.console_output(text) + self._packet(reply)
-        return self._packet(reply)
+        return b"" if reply is None else self._packet(reply)
+
+    def _print(self, text: str) -> None:
+        ahead, self._ahead = self._ahead, b""
+        self.send_ahead(ahead + self.console_output(text.encode(errors="replace")))
+
+    def _hold(self, data: bytes) -> None:
+        self._ahead = data
 
     def _error(self, message: str, always_text: bool) -> bytes:
         remote_log.debug("error: %s", message)

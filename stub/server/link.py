@@ -43,6 +43,7 @@ class Link:
     ) -> None:
         self._read_fd, self._write_fd = connection.read_fd, connection.write_fd
         self._session = session
+        session.send_ahead = self._send
         self._client = session.client
         self._wakeup_fd = wakeup_fd
         self._console = console
@@ -128,7 +129,7 @@ class Link:
             self._send(news)
 
     def _send(self, data: bytes) -> None:
-        self._unsent = memoryview(data)
+        self._unsent = memoryview(bytes(self._unsent) + data if self._unsent else data)
         self._flush()
 
     def _flush(self) -> None:
