@@ -10,6 +10,20 @@ from tests.rig.processes import Child, Gdb, Server
 from tests.rig.protocol import GDB_18, RawClient
 
 
+def pytest_addoption(parser):
+    text = "run one of each test's parameter sets, for emulated boards are slow"
+    parser.addoption("--one-variant", action="store_true", help=text)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--one-variant"):
+        firsts = {}
+        for item in items:
+            firsts.setdefault(item.nodeid.partition("[")[0], item)
+        items[:] = firsts.values()
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "board: also runs on the emulated boards")
     config.addinivalue_line("markers", "smoke: one of the few that CI runs on each board")

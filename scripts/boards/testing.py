@@ -28,6 +28,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     add = parser.add_argument
     add("board", type=board_named, metavar="ARCH", help="aarch64 or riscv64")
     add("--smoke", action="store_true", help="run only the tests marked `smoke`")
+    add("--every-variant", action="store_true", help="run each test with all of its parameters")
     add("--cpu", metavar="MODEL", help=f"{models} (default: the first)")
     add("--cores", type=int, choices=range(1, 9), default=2, metavar="N", help="default: 2")
     add("--live", action="store_true", help="send changes to stub/ before each command")
@@ -62,4 +63,5 @@ def main() -> int:
         restart_isolated()
     with closing(Board(design)) as board:
         marker = "smoke" if args.smoke else "board"
-        return run_pytest(board.test_environment(), "-m", marker, *for_pytest)
+        variants = [] if args.every_variant else ["--one-variant"]
+        return run_pytest(board.test_environment(), "-m", marker, *variants, *for_pytest)

@@ -14,19 +14,12 @@ from stub.targets.linux.injection import put_off_call
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.sleepers import Sleepers
 from stub.targets.linux.space import AddressSpace
-from stub.targets.linux.status import Event, Status
+from stub.targets.linux.status import ENDINGS, Event, Status
 from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
 from stub.targets.stops import Execed, NothingRunning, Signalled, Spawned, Stop
 
-_OWN_EVENTS = (
-    Event.SIGNAL,
-    Event.SYSCALL,
-    Event.PAUSE,
-    Event.BREAKPOINT,
-    Event.WATCHPOINT,
-    Event.STEPPED,
-)
+_FAMILY_EVENTS = (*ENDINGS, Event.FORK, Event.VFORK, Event.CLONE, Event.EXEC, Event.VFORK_DONE)
 
 
 class RunControl:
@@ -231,7 +224,7 @@ class RunControl:
 
     def _handle(self, thread: LinuxThread, status: Status) -> None:
         space = thread.process.space
-        if status.event not in _OWN_EVENTS:
+        if status.event in _FAMILY_EVENTS:
             self._ready.update(dict.fromkeys(self._family.handle(thread, status)))
         elif not thread.gone:
             for stop in interpret(thread, status, self._policy):

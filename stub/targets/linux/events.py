@@ -6,6 +6,7 @@ from stub.targets.arch.triggers import Trigger
 from stub.targets.linux import ptrace, siginfo
 from stub.targets.linux.hits import is_client_step, on_breakpoint, on_hits, on_step
 from stub.targets.linux.interrupted import restart_if_fragile, restore_timeout, shorten_timeout
+from stub.targets.linux.points import watches
 from stub.targets.linux.points.triggers import PerfTriggers
 from stub.targets.linux.status import Event, Status
 from stub.targets.linux.stepping import settled_status
@@ -36,6 +37,8 @@ def interpret(thread: LinuxThread, status: Status, policy: Policy) -> list[Stop]
             return on_breakpoint(thread, thread.pc)
         case Event.WATCHPOINT:
             return on_hits(thread, [], supervisor.hits_ahead(thread), policy)
+        case Event.RETURNED:
+            return _on_return(thread, policy)
         case Event.STEPPED:
             return on_step(thread, [], supervisor.step_ended(thread), policy)
     return _on_pause(thread, status.value, policy)
@@ -181,14 +184,20 @@ def _on_entry(thread: LinuxThread) -> list[Stop]:
 
 def _on_exit(thread: LinuxThread, policy: Policy) -> list[Stop]:
     space = thread.process.space
-    if space.supervisor.calls.has_doubtful_write(thread):
-        # Another thread may have made the change. Hear from them all, and then look again.
-        space.stop_user_code()
-        space.tracer.unhandled.append((thread, Status(Event.SYSCALL)))
-        return []
-    hits = space.supervisor.calls.end(thread)
+    thread.changed_in_call = space.supervisor.calls.end(thread)
     restore_timeout(thread)
     restart_if_fragile(thread)
+    if thread.changed_in_call and len(space.threads) > 1:
+        # Another thread may have made the change. Hear from them all, and then look again.
+        space.stop_user_code()
+        space.tracer.unhandled.append((thread, Status(Event.RETURNED)))
+        return []
+    return _on_return(thread, policy)
+
+
+def _on_return(thread: LinuxThread, policy: Policy) -> list[Stop]:
+    space, changed = thread.process.space, thread.changed_in_call
+    hits = watches.changes(space, space.planner.watches, changed) if changed else []
     if thread.will_restart_call():
         thread.restarting = thread.asleep = thread.interrupted
         stops = on_hits(thread, [], hits, policy)

@@ -12,7 +12,7 @@ from stub.targets.linux.points import triggers
 from stub.targets.linux.process import LinuxProcess
 from stub.targets.linux.reports import Reports
 from stub.targets.linux.space import AddressSpace
-from stub.targets.linux.status import Event, Status, decode
+from stub.targets.linux.status import Event, Status
 from stub.targets.linux.thread import LinuxThread, Place, name_call
 from stub.targets.linux.tracer import Tracer
 from stub.targets.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
@@ -112,7 +112,7 @@ class Family:
                 self._on_thread_end(thread, status.value)
                 return []
             case Event.EXITING:
-                self._on_leader_exit(thread, decode(status.value).value)
+                self._on_leader_exit(thread, status.value)
                 return []
             case Event.EXEC:
                 return self._on_exec(thread, status.value)
@@ -136,7 +136,7 @@ class Family:
         self.forget_thread(thread)
         self.lost_a_runner |= thread.request is not None
         wanted = (thread.report_exit or self._policy.thread_events) and not thread.hidden
-        if wanted and thread.process.threads:
+        if wanted and thread.process.threads and code >= 0:
             self.reports.endings.append(ThreadExited(thread.id, code))
 
     def _on_leader_exit(self, thread: LinuxThread, code: int) -> None:

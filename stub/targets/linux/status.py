@@ -18,10 +18,11 @@ class Event(Enum):
     CLONE = auto()
     EXEC = auto()  # value: the id that the thread had before
     VFORK_DONE = auto()
-    EXITING = auto()  # value: the wait status that the thread will end with
+    EXITING = auto()  # value: its exit code, or -1 if the whole process is ending
     # Never from the kernel, but our own findings:
     BREAKPOINT = auto()  # a stepped thread is about to run a breakpoint's instruction
     WATCHPOINT = auto()  # a stepped thread is about to touch watched memory
+    RETURNED = auto()  # a system call has ended, and the other threads have been heard since
     STEPPED = auto()  # a step made with traps has ended
 
 

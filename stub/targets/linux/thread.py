@@ -78,6 +78,7 @@ class LinuxThread:
         self.place = Place.PAUSE
         self.call = NO_CALL  # the latest that it was seen to be in
         self.blocked_in: Call | None = None  # just before we interrupted it, where that is needed
+        self.changed_in_call: list[range] = []  # memory with watched bytes that it may have changed
         self.timed_call: tuple[Call, float] | None = None  # and when it is to time out
         # It must make its interrupted call again before it is given any signal.
         self.must_reenter = False

@@ -178,10 +178,9 @@ class Tracer:
         if status.event is not Event.EXITING:
             del self.threads[thread.tid]
             return status
-        with suppress(ThreadGone):
-            status = Status(Event.EXITING, ptrace.event_message(thread.tid))
+        call = thread.call_in_progress()
         _let_exit(thread.tid)
-        return status
+        return Status(Event.EXITING, call.arguments[0] & 0xFF if call.name == "exit" else -1)
 
     def _record_exec(self, leader: LinuxThread) -> Status:
         """The leader and the caller are both gone. A new thread has the leader's id."""

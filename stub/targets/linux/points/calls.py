@@ -26,10 +26,6 @@ class _InFlight:
     to_bounce: bool
     bounce: Bounce | None = None
     slept: bool = False
-    doubted: bool = False
-
-    def written(self) -> list[range]:
-        return [c.span for c in self.footprint.claims if c.rights & (PROT_WRITE | REMAPS)]
 
 
 class Calls:
@@ -84,16 +80,8 @@ class Calls:
                 flight.bounce = Bounce(injector, flight.footprint.buffers)
                 injector.entering = flight.bounce.redirected(flight.call)
 
-    def has_doubtful_write(self, thread: LinuxThread) -> bool:
-        """Whether watched memory has changed under a call that is not alone. True only once."""
-        flight, space = self._in_flight.get(thread), self._space
-        if flight is None or flight.doubted or len(space.threads) == 1:
-            return False
-        flight.doubted = True
-        return any(watches.has_changed(space, addresses) for addresses in flight.written())
-
-    def end(self, thread: LinuxThread) -> list[watches.Hit]:
-        """At a call's exit: tidy up, and find the watchpoints that the kernel has written to."""
+    def end(self, thread: LinuxThread) -> list[range]:
+        """At a call's exit: tidy up. Return what the call may have written, where that has changed."""
         space = self._space
         self._falling_asleep.pop(thread, None)
         flight = self._in_flight.pop(thread, None)
@@ -113,7 +101,8 @@ class Calls:
             space.sandboxes.may_have_changed()
         if remapped := [claim for claim in flight.footprint.claims if claim.rights & REMAPS]:
             self._follow_remap(remapped)
-        return watches.changes(space, space.planner.watches, flight.written())
+        written = (c.span for c in flight.footprint.claims if c.rights & (PROT_WRITE | REMAPS))
+        return [addresses for addresses in written if watches.has_changed(space, addresses)]
 
     def _follow_remap(self, claims: list[Claim]) -> None:
         space = self._space
