@@ -27,11 +27,14 @@ def warn(message: str) -> None:
     say(f"trapline: {message}")
 
 
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"SIG{number}"
+
+
 def announce_end(status: int, number: int) -> None:
     """gdbserver's words for the end of a program, which launchers look for."""
     if number:
-        name = signal.Signals(number).name if number in set(signal.Signals) else f"SIG{number}"
-        say(f"\nChild terminated with signal = {number:#x} ({name})")
+        say(f"\nChild terminated with signal = {number:#x} ({signal_name(number)})")
     else:
         say(f"\nChild exited with status {status}")
 

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from stub.monitor import debug, points
+from stub.monitor import debug, perf, points, threads
 from stub.monitor.command import Command, CommandError, Context, Report
 
 __all__ = ["CommandError", "Context", "Report", "find", "run"]
@@ -24,6 +24,8 @@ def _exit(context: Context, _: str) -> Report:
 _COMMANDS = (
     Command("help", "", "Show this list", _help),
     *points.COMMANDS,
+    *perf.COMMANDS,
+    *threads.COMMANDS,
     *debug.COMMANDS,
     Command("exit", "", "Kill launched programs, detach from the others, and quit", _exit),
 )

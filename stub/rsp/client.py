@@ -1,7 +1,7 @@
 """What one connected client has said and selected. Every handler is given this."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,6 +51,8 @@ class Client:
     selected_to_run: ThreadId = ANY_THREAD  # for the packets that predate vCont
 
     latest_stop: Stop | None = None
+    lists_threads: bool = False
+    resumed_since_mark: bool = False
     # All-stop: a resume packet awaits its stop reply.
     waiting: bool = False
     # Non-stop: the stop that was sent last and is not yet acknowledged, and those to follow it.
@@ -84,6 +86,24 @@ class Client:
 
     def reads_description_of(self, arch: Architecture) -> bool:
         return self.offers_xml or not arch.register_file.described_on_offer
+
+    def list_threads(self) -> Sequence[Thread]:
+        """gdb's `next` can take many stops. It asks for this list only at the one that it shows."""
+        self.lists_threads = True
+        self.mark_stop()
+        return self.target.threads()
+
+    def note_resume(self) -> None:
+        if not self.lists_threads:  # then every stop counts
+            self.mark_stop()
+        self.resumed_since_mark = True
+
+    def mark_stop(self) -> None:
+        """The user sees this stop, so event counts are to be compared with it."""
+        if self.resumed_since_mark:
+            self.resumed_since_mark = False
+            for process in self.target.processes.values():
+                process.mark_counts()
 
     def thread_text(self, thread: ThreadId) -> bytes:
         return b"p%x.%x" % thread if b"multiprocess+" in self.features else b"%x" % thread.tid

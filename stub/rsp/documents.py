@@ -32,9 +32,10 @@ def _features(client: Client, annex: bytes) -> bytes:
 
 def _threads(client: Client, _: bytes) -> bytes:
     rows = []
-    for thread in client.target.threads():
+    for thread in client.list_threads():
         name, core = thread.name_and_core()
-        known = b"" if core is None else b' core="%d" name="%b"' % (core, _text(name))
+        known = b"" if core is None else b' core="%d"' % core
+        known += b' name="%b"' % _text(name) if name else b""
         rows.append(b'<thread id="%b"%b/>' % (client.thread_text(thread.id), known))
     return b"<threads>%b</threads>" % b"".join(rows)
 

@@ -43,6 +43,7 @@ def resume(client: Client, arguments: bytes) -> bytes | None:
 
 
 def _resume(client: Client, actions: list[Action]) -> bytes | None:
+    client.note_resume()
     target = client.target
     if not target.policy.non_stop:
         if not target.has_news_to_come():

@@ -54,6 +54,7 @@ def run_monitor_command(client: Client, arguments: bytes) -> bytes:
     from stub import monitor  # most sessions never pay for loading it
 
     line = hex_bytes(arguments).decode(errors="replace")
+    client.mark_stop()
     process = client.process() if client.target.threads() else None
     context = monitor.Context(client.target, process, lambda text: client.print(f"{text}\n"))
     try:

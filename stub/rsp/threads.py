@@ -37,7 +37,7 @@ def current(client: Client, _: bytes) -> bytes:
 
 
 def list_first(client: Client, _: bytes) -> bytes:
-    client.unlisted_threads = [thread.id for thread in client.target.threads()]
+    client.unlisted_threads = [thread.id for thread in client.list_threads()]
     return list_more(client, b"")
 
 

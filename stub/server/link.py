@@ -4,10 +4,11 @@ An `await` costs more than a whole packet, so the link answers in synchronous bu
 leaves it to trio to wait when the client and the target have both gone quiet.
 """
 
+import math
 import os
 import select
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import trio
 
@@ -15,12 +16,15 @@ from stub.diagnostics import event_loop_log
 from stub.rsp.session import Session
 from stub.server.console import Console
 from stub.server.transport import Connection
+from stub.targets import Target
 
 _LONGEST_BURST = 0.05
 _QUIET_MILLISECONDS = 5
 # Waking a sleeping process takes longer than gdb does to send its next packet.
 _SPIN_SECONDS = 0.0005 if len(os.sched_getaffinity(0)) > 1 else 0
 _READ_SIZE = 1 << 16
+# Samples thin out as a run goes on: each stands for about the same share of it.
+_FIRST_SAMPLE_SECONDS, _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS = 0.01, 1.05, 1.0
 
 
 async def wait_for_any(readable: Iterable[int | None], writable: Iterable[int] = ()) -> None:
@@ -35,11 +39,22 @@ async def wait_for_any(readable: Iterable[int | None], writable: Iterable[int] =
                 nursery.start_soon(wait, fd, False)
         for fd in writable:
             nursery.start_soon(wait, fd, True)
+        await trio.sleep_forever()  # there may be nothing to wait for
+
+
+async def wait_while_sampling(target: Target, readable: Sequence[int | None]) -> None:
+    """Like `wait_for_any`, and use the idle time to see what running threads wait for."""
+    delay = _FIRST_SAMPLE_SECONDS
+    while True:
+        with trio.move_on_after(delay):
+            return await wait_for_any(readable)
+        running = target.sample_waits()
+        delay = min(delay * _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS) if running else math.inf
 
 
 class Link:
     def __init__(
-        self, connection: Connection, session: Session, wakeup_fd: int, console: Console
+        self, connection: Connection, session: Session, wakeup_fd: int | None, console: Console
     ) -> None:
         self._read_fd, self._write_fd = connection.read_fd, connection.write_fd
         self._session = session
@@ -69,7 +84,7 @@ class Link:
                 await trio.lowlevel.checkpoint()
             else:
                 event_loop_log.debug("waiting")
-                await wait_for_any(self._sources)
+                await wait_while_sampling(self._client.target, self._sources)
 
     def _is_over(self) -> bool:
         return self._broken or self._client.hanging_up or self._client.server.exit_requested

@@ -13,9 +13,9 @@ from stub.server.address import StdioAddress
 from stub.server.console import Console
 from stub.server.endpoints import Connection, Endpoint, EndpointError, open_endpoint
 from stub.server.front import ENDING_SIGNALS, Front
-from stub.server.link import Link, wait_for_any
+from stub.server.link import Link, wait_for_any, wait_while_sampling
 from stub.server.settings import Settings
-from stub.targets import TargetError
+from stub.targets import Target, TargetError
 from stub.targets.linux.options import Options
 from stub.targets.linux.target import LinuxTarget
 from stub.targets.stops import ProcessEnded
@@ -50,7 +50,7 @@ def _target_options(settings: Settings, console: Console, front: Front) -> Optio
 
 class _Service:
     def __init__(
-        self, settings: Settings, target: LinuxTarget, endpoint: Endpoint, console: Console
+        self, settings: Settings, target: Target, endpoint: Endpoint, console: Console
     ) -> None:
         self._settings = settings
         self._target = target
@@ -73,7 +73,7 @@ class _Service:
                     nursery.cancel_scope.cancel()
             finally:
                 self._leave_processes()
-                self._target.launcher.take_terminal_back()
+                self._target.close()
         return self._exit_status
 
     async def _follow_front(self, front: Front, scope: trio.CancelScope) -> None:
@@ -131,7 +131,7 @@ class _Service:
             self._console.print_here(self._console.take())
             if self._is_idle():
                 scope.cancel()
-            await wait_for_any([self._target.wakeup_fd, self._console.read_fd])
+            await wait_while_sampling(self._target, [self._target.wakeup_fd, self._console.read_fd])
 
     async def _serve(self, connection: Connection) -> None:
         if self._settings.once:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from stub.targets.activity import BlockedCall, Count, Usage
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 from stub.targets.requests import EVERY_THREAD, Action, Launch, Point, Policy, Script, ThreadId
@@ -79,6 +80,15 @@ class Thread(Protocol):
     def thread_pointer(self) -> int:
         """The base from which the ABI finds thread-local storage."""
 
+    def own_tid(self) -> int:
+        """The id as the program knows it, which differs in a PID namespace."""
+
+    def blocked_call(self) -> BlockedCall | None:
+        """The system call that it waits in, or did until it was stopped."""
+
+    def usage(self) -> Usage | None:
+        """None if the target keeps no times."""
+
 
 class Process(Protocol):
     """A process. Memory and regions show the program's bytes and rights, never ours."""
@@ -104,11 +114,23 @@ class Process(Protocol):
     def catch_syscalls(self, numbers: Container[int] | None) -> None: ...
     def point_reports(self) -> Sequence[PointReport]: ...
 
+    def count_events(self, events: Sequence[str]) -> None:
+        """Count these perf events from 0, and no others."""
+
+    def event_counts(self) -> Sequence[Count]: ...
+
+    def mark_counts(self) -> None:
+        """End the interval that `Count.latest` covers."""
+
 
 class Target(Protocol):
     """Any number of processes, whose threads run and stop one by one."""
 
     policy: Policy
+
+    @property
+    def wakeup_fd(self) -> int | None:
+        """Readable when `advance` has work to do."""
 
     @property
     def processes(self) -> Mapping[int, Process]: ...
@@ -148,3 +170,9 @@ class Target(Protocol):
 
     def forget_client(self) -> None:
         """Take out the points and requests of a client that has gone."""
+
+    def sample_waits(self) -> bool:
+        """Note, for `Thread.usage`, what some running threads wait for. False: none runs."""
+
+    def close(self) -> None:
+        """Give back what was borrowed from the machine. Call last, with every process left."""

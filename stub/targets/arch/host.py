@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 from stub.targets import TargetError
 from stub.targets.arch import Architecture
@@ -12,6 +12,7 @@ from stub.targets.arch.registers import NT_PRSTATUS, Probe
 
 # By `uname -m`. Each package has an `architecture_for`, which takes None for "no thread at hand",
 # and gives one and the same record for the same findings, or None for a mode that it does not know.
+# Its `saved_architecture` does the like for a core file, and asks nothing of this CPU.
 _PACKAGES = {
     "x86_64": "stub.targets.arch.x86",
     "aarch64": "stub.targets.arch.aarch64",
@@ -26,14 +27,23 @@ class UnsupportedCpu(TargetError):
 @cache
 def host_architecture() -> Architecture:
     """The architecture of the kernel and of trapline, less what only a thread can reveal."""
-    architecture = _chooser()(None)
+    architecture: Architecture | None = _package().architecture_for(None)
     assert architecture
     return architecture
 
 
 def architecture_for(probe: Probe) -> Architecture:
     """The architecture of the stopped thread whose regsets `probe` reads."""
-    if architecture := _chooser()(probe):
+    return _known(_package().architecture_for(probe), probe)
+
+
+def saved_architecture(probe: Probe) -> Architecture:
+    """The architecture of the core file whose notes `probe` reads."""
+    return _known(_package().saved_architecture(probe), probe)
+
+
+def _known(architecture: Architecture | None, probe: Probe) -> Architecture:
+    if architecture:
         return architecture
     raise UnsupportedCpu(
         f"the program runs in an unknown mode of this {os.uname().machine} CPU"
@@ -41,10 +51,10 @@ def architecture_for(probe: Probe) -> Architecture:
     )
 
 
-def _chooser() -> Callable[[Probe | None], Architecture | None]:
+def _package() -> ModuleType:
     machine = os.uname().machine
     if machine not in _PACKAGES:
         raise UnsupportedCpu(f"this CPU is {machine}; trapline runs on {', '.join(_PACKAGES)}")
     if sys.maxsize < 1 << 32:
         raise UnsupportedCpu(f"this Python is 32-bit; on {machine} trapline needs a 64-bit one")
-    return import_module(_PACKAGES[machine]).architecture_for  # type: ignore[no-any-return]
+    return import_module(_PACKAGES[machine])

@@ -93,6 +93,7 @@ class Family:
         self.reports.forget(thread)
 
     def forget_process(self, process: LinuxProcess) -> None:
+        process.stop_counting()
         for thread in list(process.threads.values()):
             self.forget_thread(thread)
             self.tracer.remove(thread)
@@ -185,6 +186,7 @@ class Family:
         process.begin_image(self.new_space(process.pid))
         thread = self.add_stopped_thread(process, process.pid, Place.MIDWAY)
         thread.request, thread.call = caller.request, thread.call_in_progress()
+        thread.clock = caller.clock
         process.set_trace_options(thread.tid)
         if self._policy.execs:
             self.reports.add(thread, Execed(thread.id, process.executable()))

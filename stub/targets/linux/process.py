@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from typing import TYPE_CHECKING
 
 from stub.targets import PointReport, Region, TargetError
+from stub.targets.activity import Count
 from stub.targets.arch import Architecture
 from stub.targets.linux import procfs, ptrace
 from stub.targets.linux.files import ProcessFiles
@@ -12,6 +14,9 @@ from stub.targets.linux.points.forced import SignalActions
 from stub.targets.linux.space import AddressSpace
 from stub.targets.linux.thread import LinuxThread
 from stub.targets.requests import Point, Script
+
+if TYPE_CHECKING:
+    from stub.targets.linux.counters import Tally
 
 
 class LinuxProcess:
@@ -24,6 +29,7 @@ class LinuxProcess:
         self.vfork_parent: LinuxThread | None = None
         # A stop signal has been delivered, and the job-control stop that follows is news.
         self.stop_signal_delivered = False
+        self._tallies: list[Tally] = []
         self.begin_image(space)
 
     def begin_image(self, space: AddressSpace) -> None:
@@ -86,6 +92,25 @@ class LinuxProcess:
         trigger = f"trigger ({', '.join(sorted(means))})" if means else "trigger"
         reports = (record.report() for record in self.space.planner.records.values())
         return [r._replace(mechanism=trigger) if r.mechanism == "trigger" else r for r in reports]
+
+    def count_events(self, events: Sequence[str]) -> None:
+        from stub.targets.linux import counters
+
+        counters.check_names(events)
+        self.stop_counting()
+        tids, use_perf = list(self.threads), self.space.options.perf
+        self._tallies = [counters.Tally(name, self.pid, tids, use_perf) for name in events]
+
+    def stop_counting(self) -> None:
+        while self._tallies:
+            self._tallies.pop().close()
+
+    def event_counts(self) -> Sequence[Count]:
+        return [tally.count() for tally in self._tallies]
+
+    def mark_counts(self) -> None:
+        for tally in self._tallies:
+            tally.mark()
 
 
 def trace_options(attached: bool, leader: bool) -> int:

@@ -10,6 +10,9 @@ _PROTECTIONS = {
     b"".join(letter if bits & flag else b"-" for letter, flag in _RIGHTS): bits for bits in range(8)
 }
 
+# Places in `stat_fields`.
+MINOR_FAULTS, MAJOR_FAULTS, USER_TICKS, SYSTEM_TICKS, START_TIME = 7, 9, 11, 12, 19
+
 
 def read(tid: int, name: str) -> bytes:
     try:
@@ -34,6 +37,17 @@ def status(tid: int) -> dict[bytes, bytes]:
 
 def signal_set(tid: int, field: bytes) -> int:
     return int(status(tid)[field], 16)
+
+
+def switches(tid: int) -> tuple[int, int]:
+    """How often the thread has given up its CPU, and how often it has been preempted."""
+    fields = status(tid)
+    return int(fields[b"voluntary_ctxt_switches"]), int(fields[b"nonvoluntary_ctxt_switches"])
+
+
+def stat_fields(tid: int, name: str) -> list[bytes]:
+    """What follows the name in the `stat` file of a process or of a thread."""
+    return read(tid, name).rpartition(b") ")[2].split()
 
 
 def _stat(tid: int) -> tuple[bytes, bytes]:

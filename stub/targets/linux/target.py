@@ -8,7 +8,7 @@ from signal import SIGTRAP
 from stub.diagnostics import say
 from stub.targets import FileSystem, Table, TargetError
 from stub.targets.arch.host import host_architecture
-from stub.targets.linux import attaching, parting
+from stub.targets.linux import attaching, parting, usage
 from stub.targets.linux.control import RunControl
 from stub.targets.linux.family import CONTINUE, Family
 from stub.targets.linux.files import ProcessFiles
@@ -26,7 +26,7 @@ class LinuxTarget:
     def __init__(self, options: Options) -> None:
         host_architecture()  # refuse an unsupported CPU before anything is started
         self.policy = Policy()
-        self.launcher = Launcher(options.program_output_fd, options.terminal_owner)
+        self._launcher = Launcher(options.program_output_fd, options.terminal_owner)
         self._family = Family(options, self.policy, self._let_go)
         self._control = RunControl(self._family, self.policy)
         self._own_files = ProcessFiles(None)
@@ -58,7 +58,7 @@ class LinuxTarget:
         return os_table(name)
 
     def launch(self, launch: Launch) -> Stop:
-        pid = self.launcher.start(launch)
+        pid = self._launcher.start(launch)
         process = LinuxProcess(pid, attached=False, space=self._family.new_space(pid))
         self._family.processes[pid] = process
         say(f"Process {os.fsdecode(launch.program)} created; pid = {pid}")
@@ -105,6 +105,14 @@ class LinuxTarget:
 
     def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
         self._control.resume(actions, exclude)
+
+    def sample_waits(self) -> bool:
+        if running := self._family.tracer.running:
+            usage.sample_some(running)
+        return bool(running)
+
+    def close(self) -> None:
+        self._launcher.take_terminal_back()
 
     def has_news_to_come(self) -> bool:
         return bool(self.processes or self._family.reports.endings)

@@ -5,14 +5,17 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum, auto
 from signal import SIGTRAP
 from typing import TYPE_CHECKING, NamedTuple
 
 from stub.targets import TargetError
+from stub.targets.activity import BlockedCall, Usage
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 from stub.targets.linux import libc, procfs, ptrace, siginfo
+from stub.targets.linux.clock import ThreadClock
 from stub.targets.requests import Action, Motion, ThreadId
 from stub.targets.stops import BreakpointHit, Signalled, Stepped, Stop, WatchpointHit
 
@@ -75,6 +78,7 @@ class LinuxThread:
         # As the kernel sees it.
         self.running = True
         self.gone = False
+        self.clock = ThreadClock()
         self.place = Place.PAUSE
         self.call = NO_CALL  # the latest that it was seen to be in
         self.blocked_in: Call | None = None  # just before we interrupted it, where that is needed
@@ -118,6 +122,21 @@ class LinuxThread:
         ):
             self._name_and_core, self._good_until = procfs.name_and_core(self.tid), now + 1
         return self._name_and_core
+
+    def own_tid(self) -> int:
+        with suppress(TargetError, KeyError):  # it has exited, or the kernel has no namespaces
+            return int(procfs.status(self.tid)[b"NSpid"].split()[-1])
+        return self.tid
+
+    def blocked_call(self) -> BlockedCall | None:
+        from stub.targets.linux import usage
+
+        return usage.blocked_call(self)
+
+    def usage(self) -> Usage:
+        from stub.targets.linux import usage
+
+        return usage.usage(self)
 
     def _check_stopped(self) -> None:
         if self.gone:

@@ -72,6 +72,7 @@ class Tracer:
             thread.place = Place.PAUSE  # so that its next system call stop reads as an entry
         thread.running = True
         self.running.add(thread)
+        thread.clock.held += time.monotonic() - thread.clock.stopped_at
 
     def run_and_wait(self, thread: LinuxThread, request: int) -> Status:
         """Run a thread to its next stop, which is the caller's to deal with."""
@@ -162,7 +163,7 @@ class Tracer:
         self.unhandled.append((thread, status))
 
     def _mark_stopped(self, thread: LinuxThread) -> None:
-        thread.running = False
+        thread.running, thread.clock.stopped_at = False, time.monotonic()
         self.running.discard(thread)
 
     def _record_stranger(self, tid: int, status: Status) -> None:

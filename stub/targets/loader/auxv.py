@@ -8,6 +8,8 @@ AT_PHNUM = 5
 AT_PAGESZ = 6
 AT_BASE = 7
 AT_ENTRY = 9
+AT_RANDOM = 25
+AT_SYSINFO_EHDR = 33
 
 
 def read_auxv(process: Process) -> dict[int, int]:

@@ -23,6 +23,9 @@ def architecture_for(probe: Probe | None) -> Architecture | None:
     return architecture(registers.probe_extensions(probe), *debug_registers.probe_slots(probe))
 
 
+saved_architecture = architecture_for
+
+
 @cache
 def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> Architecture:
     file = registers.register_file(extensions)

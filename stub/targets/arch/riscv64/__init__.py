@@ -25,6 +25,13 @@ def architecture_for(probe: Probe | None) -> Architecture | None:
     return architecture(bool(probe(NT_PRFPREG)), _vector_size())
 
 
+def saved_architecture(probe: Probe) -> Architecture | None:
+    if len(probe(NT_PRSTATUS) or b"") != registers.GENERAL.size:
+        return None
+    vlenb = (probe(registers.NT_RISCV_VECTOR) or b"")[32:40]
+    return architecture(bool(probe(NT_PRFPREG)), int.from_bytes(vlenb, "little"))
+
+
 @cache
 def architecture(floating_point: bool, vector_size: int) -> Architecture:
     """The record for a CPU whose vector registers have so many bytes, or 0 if it has none."""

@@ -1,5 +1,6 @@
 """x86-64, and i386 as a 64-bit kernel runs it."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from stub.targets.arch import Architecture
@@ -7,6 +8,7 @@ from stub.targets.arch.registers import NT_PRSTATUS, Probe
 from stub.targets.arch.x86 import abi, debug_registers
 from stub.targets.arch.x86.instructions import X86Instructions
 from stub.targets.arch.x86.registers import register_file
+from stub.targets.arch.x86.saved_layout import saved_layout
 from stub.targets.arch.x86.xsave import XsaveLayout, host_layout
 
 _RESUME_FLAG = 16
@@ -16,8 +18,16 @@ def architecture_for(probe: Probe | None) -> Architecture | None:
     """The size of the general registers tells the mode. The CPU itself tells the rest."""
     if probe is None:
         return _host_mode(8)
+    return _matching(map(_host_mode, (8, 4)), probe)
+
+
+def saved_architecture(probe: Probe) -> Architecture | None:
+    return _matching((architecture(size, saved_layout(probe)) for size in (8, 4)), probe)
+
+
+def _matching(modes: Iterable[Architecture], probe: Probe) -> Architecture | None:
     size = len(probe(NT_PRSTATUS) or b"")
-    return next((mode for mode in map(_host_mode, (8, 4)) if mode.pc.regset.size == size), None)
+    return next((mode for mode in modes if mode.pc.regset.size == size), None)
 
 
 @cache

@@ -1,0 +1,44 @@
+"""`monitor perf`."""
+
+from textwrap import indent
+
+from stub.monitor.command import Command, CommandError, Context, Report
+from stub.monitor.table import records, render
+
+_USUAL = "task-clock minor-faults major-faults context-switches cycles instructions"
+_HEADINGS = ("Event", "Total", "Last", "Source")
+
+
+def _start(context: Context, arguments: str) -> Report:
+    events = [word for word in arguments.lower().replace(",", " ").split() if word != "-e"]
+    context.process.count_events(list(dict.fromkeys(events)) or _USUAL.split())
+    counts = context.process.event_counts()
+    by_source: dict[str, list[str]] = {}
+    for count in counts:
+        by_source.setdefault(count.source, []).append(count.event)
+    text = "".join(f"{', '.join(names)}: {source}\n" for source, names in by_source.items())
+    text = "Counting from now on, with these sources:\n" + indent(text, "  ")
+    return Report(text, {"events": records(_HEADINGS, counts)})
+
+
+def _show(context: Context, _: str) -> Report:
+    counts = context.process.event_counts()
+    if not counts:
+        raise CommandError("Nothing is being counted. Begin with 'monitor perf start EVENT...'.")
+    text = render(_HEADINGS, counts) + "Last: between the last two stops."
+    if any(count.event.endswith("-clock") for count in counts):
+        text += " Clocks count nanoseconds."
+    return Report(text + "\n", {"events": records(_HEADINGS, counts)})
+
+
+def _stop(context: Context, _: str) -> Report:
+    report = _show(context, "")
+    context.process.count_events(())
+    return report
+
+
+COMMANDS = (
+    Command("perf start", "[EVENT...]", f"Count perf events from 0. Default: {_USUAL}", _start),
+    Command("perf", "", "Show the counts: in all, and between the last two stops", _show),
+    Command("perf stop", "", "Show the counts, and stop counting", _stop),
+)

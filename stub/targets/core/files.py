@@ -1,0 +1,66 @@
+"""Files for a client of a core: this machine's, to read, and a /proc made from the core."""
+
+import errno
+import mmap
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from stub.targets import File, Region
+from stub.targets.linux.files import OpenFile, ProcessFiles
+
+_RIGHTS = ((mmap.PROT_READ, b"r"), (mmap.PROT_WRITE, b"w"), (mmap.PROT_EXEC, b"x"))
+
+
+class CoreFiles:
+    """The pid may belong to another process by now, so its real /proc is never shown."""
+
+    def __init__(
+        self, pid: int, executable: bytes, proc: Mapping[bytes, Callable[[], bytes]]
+    ) -> None:
+        self._proc_path = re.compile(rb"/+proc/+(?:%d|self)(?:/+task/+\d+)?(?:/+|$)(.*)" % pid)
+        self._executable = executable
+        self._proc = proc
+        self._machine = ProcessFiles(None)
+
+    def open(self, path: bytes, flags: int = os.O_RDONLY, mode: int = 0) -> File:
+        if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
+            raise _error(errno.EROFS)
+        if make := self._proc.get(self._proc_name(path) or b""):
+            file = OpenFile(os.memfd_create("proc"))
+            file.write(0, make())
+            return file
+        return self._machine.open(self._real(path), flags)
+
+    def stat(self, path: bytes, follow_symlinks: bool) -> os.stat_result:
+        return self._machine.stat(self._real(path), follow_symlinks)
+
+    def readlink(self, path: bytes) -> bytes:
+        real = self._real(path)
+        return real if self._proc_name(path) else self._machine.readlink(real)
+
+    def unlink(self, path: bytes) -> None:
+        raise _error(errno.EROFS)
+
+    def _proc_name(self, path: bytes) -> bytes | None:
+        found = self._proc_path.match(path)
+        return found[1] if found else None
+
+    def _real(self, path: bytes) -> bytes:
+        name = self._proc_name(path)
+        if name not in (None, b"exe"):
+            raise _error(errno.ENOENT)
+        return self._executable if name else path
+
+
+def format_maps(regions: Iterable[Region]) -> bytes:
+    lines = []
+    for start, end, protection, _, offset, path in regions:
+        rights = b"".join(letter if protection & bit else b"-" for bit, letter in _RIGHTS)
+        name = path.replace(b"\n", b"\\012")
+        lines.append(b"%08x-%08x %bp %08x 00:00 0 %b\n" % (start, end, rights, offset, name))
+    return b"".join(lines)
+
+
+def _error(number: int) -> OSError:
+    return OSError(number, os.strerror(number))

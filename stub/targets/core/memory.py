@@ -1,0 +1,129 @@
+"""The memory of a dumped process: from the core or, where that omits it, from mapped files."""
+
+import mmap
+import os
+from bisect import bisect_right
+from collections.abc import Mapping
+
+from stub.targets import Region, TargetError
+from stub.targets.core import elf
+from stub.targets.core.dump import Dump, FileMapping
+
+_MAX_OFFSET = 1 << 62
+
+
+class CoreMemory:
+    def __init__(self, dump: Dump) -> None:
+        self._dump = dump
+        self._load_starts = [load.address for load in dump.loads]
+        self._file_starts = [mapping.start for mapping in dump.files]
+        self._heads = {each.path: each.start for each in reversed(dump.files) if not each.offset}
+        # Files that are to be read in place of those that the core names.
+        self.substitutes: dict[bytes, bytes] = {}
+        self._problems: dict[bytes, str] = {}
+
+    def read(self, address: int, length: int) -> bytes:
+        pieces: list[bytes] = []
+        end = address + length
+        while address < end:
+            try:
+                pieces.append(self._read_piece(address, end - address))
+            except TargetError:
+                if not pieces:
+                    raise
+                break
+            address += len(pieces[-1])
+        return b"".join(pieces)
+
+    def _read_piece(self, address: int, length: int) -> bytes:
+        """At least one byte, from one source."""
+        load, mapping = self._load_at(address), self.mapping_at(address)
+        if load and (skipped := address - load.address) < load.file_size:
+            wanted = min(length, load.file_size - skipped)
+            if data := os.pread(self._dump.descriptor, wanted, load.offset + skipped):
+                return data
+            raise TargetError(f"cannot read memory at {address:#x}: the core has been truncated")
+        following = bisect_right(self._load_starts, address)
+        if following < len(self._load_starts):
+            length = min(length, self._load_starts[following] - address)
+        if mapping:
+            return self._read_mapped(mapping, address, min(length, mapping.end - address))
+        if load:  # the kernel leaves out anonymous memory that was never written
+            return bytes(min(length, load.address + load.memory_size - address))
+        raise TargetError(f"cannot read memory at {address:#x}")
+
+    def _read_mapped(self, mapping: FileMapping, address: int, length: int) -> bytes:
+        offset = mapping.offset + address - mapping.start
+        problem = self.problem_with(mapping.path)
+        try:
+            data = b"" if problem else self._read_file(mapping.path, offset, length)
+        except OSError as error:
+            data, problem = b"", f"cannot be read: {error.strerror}"
+        if data:  # the file's last page is filled up with zeros
+            return data + bytes(min(length - len(data), -(offset + len(data)) % mmap.PAGESIZE))
+        raise TargetError(
+            f"cannot read memory at {address:#x}: the core omits it,"
+            f" and {os.fsdecode(mapping.path)} {problem or 'ends before it'}"
+        )
+
+    def _read_file(self, path: bytes, offset: int, length: int) -> bytes:
+        """A core may name devices, and more files than can be open at once."""
+        path = self.substitutes.get(path, path)
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise OSError(0, "it is not a regular file")
+        with open(path, "rb") as file:
+            return os.pread(file.fileno(), length, min(offset, _MAX_OFFSET))
+
+    def problem_with(self, path: bytes) -> str:
+        """Why a mapped file cannot stand in for what the core omits. Empty if it can."""
+        if path not in self._problems:
+            try:
+                now, then = self._read_file(path, 0, elf.FIRST_PAGE), self.saved_head(path)
+                same = not then or elf.fingerprint(now) == elf.fingerprint(then)
+                self._problems[path] = "" if same else "is not the build that the process ran"
+            except OSError as error:
+                self._problems[path] = f"cannot be read: {error.strerror}"
+        return self._problems[path]
+
+    def saved_head(self, path: bytes) -> bytes:
+        """The first page of a mapped ELF file, if the core has it."""
+        load = self._load_at(self._heads.get(path, -1))
+        if not load or load.address != self._heads[path] or load.file_size < elf.FIRST_PAGE:
+            return b""
+        page = os.pread(self._dump.descriptor, elf.FIRST_PAGE, load.offset)
+        return page if elf.segments_in(page) else b""
+
+    def _load_at(self, address: int) -> elf.Segment | None:
+        index = bisect_right(self._load_starts, address)
+        load = self._dump.loads[index - 1] if index else None
+        return load if load and address < load.address + load.memory_size else None
+
+    def mapping_at(self, address: int) -> FileMapping | None:
+        index = bisect_right(self._file_starts, address)
+        mapping = self._dump.files[index - 1] if index else None
+        return mapping if mapping and address < mapping.end else None
+
+    def regions(self, labels: Mapping[int, bytes]) -> list[Region]:
+        """`labels` names the anonymous regions that hold some addresses.
+
+        A core does not say which regions were shared. `gcore` writes no segment for a mapping
+        that it omits.
+        """
+        found = {}
+        for mapping in self._dump.files:
+            load = self._load_at(mapping.start)
+            rights = load.protection if load else self._rights_in_file(mapping)
+            found[mapping.start] = Region(*mapping[:2], rights, False, *mapping[2:])
+        for load in self._dump.loads:
+            if not self.mapping_at(load.address):
+                span = range(load.address, load.address + load.memory_size)
+                label = next((name for address, name in labels.items() if address in span), b"")
+                found[span.start] = Region(span.start, span.stop, load.protection, False, 0, label)
+        return sorted(found.values())
+
+    def _rights_in_file(self, mapping: FileMapping) -> int:
+        """Of the last segment that starts in or before the mapping's first page."""
+        segments = elf.segments_in(self.saved_head(mapping.path))
+        limit = mapping.offset + mmap.PAGESIZE
+        loads = [s for s in segments if s.type == elf.PT_LOAD and s.offset < limit]
+        return loads[-1].protection & ~mmap.PROT_WRITE if loads else mmap.PROT_READ

@@ -1,0 +1,174 @@
+"""The process and the threads in a core file, as the Target protocol shows them."""
+
+import os
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import NoReturn
+
+from stub.diagnostics import warn
+from stub.targets import PointReport, Region, TargetError
+from stub.targets.activity import BlockedCall, Count, call_in_registers
+from stub.targets.arch.host import saved_architecture
+from stub.targets.arch.registers import Register
+from stub.targets.core.dump import NT_SIGINFO, Dump, SavedThread
+from stub.targets.core.files import CoreFiles, format_maps
+from stub.targets.core.memory import CoreMemory
+from stub.targets.loader.auxv import AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR, read_auxv
+from stub.targets.loader.libraries import loaded_files
+from stub.targets.loader.memory import Memory
+from stub.targets.loader.symbols import ExportedSymbols
+from stub.targets.requests import Point, Script, ThreadId
+
+
+def refuse(doing: str) -> NoReturn:
+    raise TargetError(f"cannot {doing}: the target is a core file, which is read-only")
+
+
+class CoreProcess:
+    attached = True  # so that gdb, on quitting, does not speak of killing it
+
+    def __init__(self, dump: Dump, program: bytes) -> None:
+        self.pid = dump.pid
+        self.name = dump.name
+        # Some regsets are saved only for the threads that have used them.
+        notes = {kind: note for each in dump.threads[::-1] for kind, note in each.notes.items()}
+        self.arch = saved_architecture(notes.get)
+        self.threads = {saved.tid: CoreThread(self, saved) for saved in dump.threads}
+        self._dump = dump
+        self._memory = CoreMemory(dump)
+        self.read_memory = self._memory.read
+        self._executable = self._choose_executable(program)
+        proc = {
+            b"maps": lambda: format_maps(self.regions()),
+            b"cmdline": lambda: dump.command_line + b"\0",
+            b"auxv": self.auxv,
+        }
+        self.files = CoreFiles(self.pid, self._executable, proc)
+
+    def _choose_executable(self, program: bytes) -> bytes:
+        mapping = self._memory.mapping_at(read_auxv(self).get(AT_ENTRY, 0))
+        if not program:
+            return mapping.path.removesuffix(b" (deleted)") if mapping else b""
+        if mapping:
+            self._memory.substitutes[mapping.path] = program
+            if problem := self._memory.problem_with(mapping.path):
+                given, original = os.fsdecode(program), os.fsdecode(mapping.path)
+                raise TargetError(f"'{given}' {problem}. The core is of {original}")
+        return os.path.abspath(program)
+
+    def warn_of_unusable_files(self) -> None:
+        """Only of code: data files and shared memory are often gone, and seldom missed."""
+        for path in dict.fromkeys(mapping.path for mapping in self._dump.files):
+            if self._memory.saved_head(path) and (problem := self._memory.problem_with(path)):
+                is_program = path.removesuffix(b" (deleted)") == self._executable
+                cure = "; name a copy of it as PROG" * is_program
+                warn(f"{os.fsdecode(path)} {problem}, so what the core omits of it is lost{cure}")
+
+    def executable(self) -> bytes:
+        if not self._executable:
+            raise TargetError("the core file does not name its program")
+        return self._executable
+
+    def auxv(self) -> bytes:
+        return self._dump.auxv
+
+    def regions(self) -> Sequence[Region]:
+        return self._regions
+
+    @cached_property
+    def _regions(self) -> list[Region]:
+        auxv = read_auxv(self)
+        labels = {
+            auxv.get(AT_RANDOM, -1): b"[stack]",
+            auxv.get(AT_SYSINFO_EHDR, -1): b"[vdso]",
+            self._program_break() - 1: b"[heap]",
+        }
+        return self._memory.regions(labels)
+
+    def _program_break(self) -> int:
+        """The kernel does not save it, but glibc keeps a copy. 0 if that is not found."""
+        memory = Memory(self)
+        for file in loaded_files(memory):
+            with suppress(TargetError):
+                is_libc = os.path.basename(file.name).startswith(b"libc.so")
+                symbols = ExportedSymbols(memory, file.base, file.dynamic) if is_libc else None
+                if symbol := symbols and symbols.find("__curbrk"):
+                    return memory.word(symbol.address)
+        return 0
+
+    def write_memory(self, address: int, data: bytes) -> None:
+        refuse("write memory")
+
+    # Points are accepted, and never hit. gdb inserts them before it resumes, and would hide
+    # the reason for a refusal here, while it shows the one for refusing to resume.
+
+    def insert_point(self, point: Point, script: Script) -> None:
+        pass
+
+    def remove_point(self, point: Point) -> None:
+        pass
+
+    def catch_syscalls(self, numbers: Container[int] | None) -> None:
+        pass
+
+    def point_reports(self) -> Sequence[PointReport]:
+        return ()
+
+    def count_events(self, events: Sequence[str]) -> None:
+        refuse("count events")
+
+    def event_counts(self) -> Sequence[Count]:
+        refuse("count events")
+
+    def mark_counts(self) -> None:
+        pass
+
+
+class CoreThread:
+    def __init__(self, process: CoreProcess, saved: SavedThread) -> None:
+        self.process = process
+        self.id = ThreadId(process.pid, saved.tid)
+        self.report_clone = self.report_exit = False
+        self._notes = saved.notes
+
+    def name_and_core(self) -> tuple[bytes, int | None]:
+        """Only the leader's name is saved."""
+        return self.process.name * (self.id.tid == self.id.pid), None
+
+    def own_tid(self) -> int:
+        return self.id.tid
+
+    def _regset(self, note: int, size: int) -> bytearray:
+        """The part of a regset that a thread has not used is left out."""
+        return bytearray(self._notes.get(note, b"").ljust(size, b"\0"))
+
+    def _get(self, register: Register) -> int:
+        return int.from_bytes(self.read_registers([register])[0], self.process.arch.byte_order)
+
+    def read_registers(self, registers: Sequence[Register]) -> list[bytes]:
+        blocks = {regset: self._regset(*regset) for regset in {r.regset for r in registers}}
+        return [register.read(blocks[register.regset]) for register in registers]
+
+    def write_register(self, register: Register, value: bytes) -> None:
+        refuse("write registers")
+
+    def read_siginfo(self) -> bytes:
+        if NT_SIGINFO not in self._notes:
+            raise TargetError(f"the core file has no signal information for thread {self.id.tid}")
+        return self._notes[NT_SIGINFO]
+
+    def write_siginfo(self, data: bytes) -> None:
+        refuse("write signal information")
+
+    def thread_pointer(self) -> int:
+        return self.process.arch.tls.thread_pointer(self._regset, self._get)
+
+    def blocked_call(self) -> BlockedCall | None:
+        try:
+            return call_in_registers(self.process.arch, self._get, self.process.read_memory)
+        except TargetError:  # there is no code at the PC
+            return None
+
+    def usage(self) -> None:
+        return None

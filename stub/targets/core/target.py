@@ -1,0 +1,81 @@
+"""The Target protocol for a core file: one process, stopped for good."""
+
+import os
+from collections.abc import Sequence
+
+from stub.diagnostics import say, signal_name
+from stub.targets import FileSystem, Table, TargetError
+from stub.targets.core.dump import open_dump
+from stub.targets.core.process import CoreProcess, CoreThread, refuse
+from stub.targets.requests import EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
+from stub.targets.stops import Signalled, Stop
+
+
+class CoreTarget:
+    wakeup_fd = None
+
+    def __init__(self, path: bytes, program: bytes = b"") -> None:
+        """`program` is a copy of the executable, if that is not where the core says."""
+        self._dump = dump = open_dump(path)
+        self._process = CoreProcess(dump, program)
+        self.processes = {dump.pid: self._process}
+        self.policy = Policy()
+        signal = dump.threads[0].signal
+        ending = f" with {signal_name(signal)}" if signal else ""
+        say(f"Core of {os.fsdecode(dump.name)}, dumped{ending}; pid = {dump.pid}")
+        self._process.warn_of_unusable_files()
+
+    def threads(self, pattern: ThreadId = EVERY_THREAD) -> Sequence[CoreThread]:
+        threads = self._process.threads if self.processes else {}
+        found = [threads.get(pattern.tid)] if pattern.tid > 0 else threads.values()
+        return [thread for thread in found if thread and pattern.matches(thread.id)]
+
+    def find_thread(self, pattern: ThreadId) -> CoreThread | None:
+        return next(iter(self.threads(pattern)), None)
+
+    def files(self, pid: int) -> FileSystem:
+        return self._process.files
+
+    def os_table(self, name: str) -> Table:
+        raise TargetError("a core file says nothing of the system around the process")
+
+    def launch(self, launch: Launch) -> Stop:
+        refuse("start a program")
+
+    def attach(self, pid: int) -> Stop:
+        refuse("attach")
+
+    def detach(self, pid: int) -> None:
+        if self.processes.pop(pid, None) is None:
+            raise TargetError(f"process {pid} is not being debugged")
+
+    kill = detach
+
+    def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
+        if any(action.motion is not Motion.STOP for action in actions):
+            refuse("run the program")
+
+    def standing_stops(self) -> Sequence[Stop]:
+        signal = self._dump.threads[0].signal
+        return [Signalled(each.id, 0 if n else signal) for n, each in enumerate(self.threads())]
+
+    def has_news_to_come(self) -> bool:
+        return bool(self.processes)
+
+    def next_stop(self) -> None:
+        return None
+
+    def sample_waits(self) -> bool:
+        return False
+
+    def interrupt(self) -> None:
+        pass
+
+    def advance(self) -> None:
+        pass
+
+    def forget_client(self) -> None:
+        pass
+
+    def close(self) -> None:
+        os.close(self._dump.descriptor)
