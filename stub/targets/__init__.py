@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Container, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from stub.targets.activity import BlockedCall, Count, Usage
@@ -9,6 +10,7 @@ from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 from stub.targets.requests import EVERY_THREAD, Action, Launch, Point, Policy, Script, ThreadId
 from stub.targets.stops import Stop
+from stub.targets.workshop import Workshop
 
 
 class TargetError(Exception):
@@ -149,6 +151,9 @@ class Target(Protocol):
     def attach(self, pid: int) -> Stop: ...
     def detach(self, pid: int) -> None: ...
     def kill(self, pid: int) -> None: ...
+
+    def workshop(self, pid: int) -> AbstractContextManager[Workshop]:
+        """Hold every thread of a process still for a while, to run or change its code."""
 
     def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
         """Apply to each thread, but for `exclude`, the first action that matches it."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from stub.targets.arch.instructions import InstructionSet
+from stub.targets.arch.linkage import Linkage
 from stub.targets.arch.registers import Register, RegisterFile
 from stub.targets.arch.triggers import TriggerModel
 
@@ -66,6 +67,7 @@ class Architecture:
     trap_code: int
     step_codes: frozenset[int]
     syscalls: SyscallAbi
+    linkage: Linkage
     tls: TlsAbi
     triggers: TriggerModel
     # Both what a data trigger does and what gdb expects: gdb then steps the access by itself.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import NoReturn
 
 from stub.diagnostics import say, signal_name
 from stub.targets import FileSystem, Table, TargetError
@@ -50,6 +51,9 @@ class CoreTarget:
             raise TargetError(f"process {pid} is not being debugged")
 
     kill = detach
+
+    def workshop(self, pid: int) -> NoReturn:
+        refuse("change code")
 
     def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
         if any(action.motion is not Motion.STOP for action in actions):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from signal import SIGTRAP
 
 from stub.diagnostics import say
@@ -18,6 +18,7 @@ from stub.targets.linux.process import LinuxProcess
 from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.requests import EVERY_THREAD, Action, Launch, Policy, ThreadId
 from stub.targets.stops import Signalled, Stepped, Stop
+from stub.targets.workshop import Workshop
 
 
 class LinuxTarget:
@@ -97,6 +98,11 @@ class LinuxTarget:
 
     def kill(self, pid: int) -> None:
         parting.kill(self._family, self._control, self._process(pid))
+
+    def workshop(self, pid: int) -> AbstractContextManager[Workshop]:
+        from stub.targets.linux.workshop import workshop
+
+        return workshop(self._control, self._process(pid))
 
     def _process(self, pid: int) -> LinuxProcess:
         if pid not in self.processes:

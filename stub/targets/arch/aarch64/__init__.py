@@ -5,6 +5,7 @@ from functools import cache
 from stub.targets.arch import Architecture, SyscallAbi, TlsAbi, native
 from stub.targets.arch.aarch64 import debug_registers, registers
 from stub.targets.arch.aarch64.instructions import Aarch64Instructions
+from stub.targets.arch.aarch64.linkage import linkage
 from stub.targets.arch.aarch64.registers import Extensions
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
 from stub.targets.arch.syscall_numbers import GENERIC
@@ -54,6 +55,7 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
             numbers=GENERIC | {"renameat": 38},
             rewinds_before_stop=True,
         ),
+        linkage=linkage(named),
         tls=TlsAbi(
             lambda _, read: read(named["tpidr"]),
             dtv_offsets=(0, -8),  # glibc's, musl's

@@ -8,6 +8,7 @@ from stub.targets.arch import Architecture, SyscallAbi, TlsAbi, native
 from stub.targets.arch.registers import NT_PRFPREG, NT_PRSTATUS, Probe
 from stub.targets.arch.riscv64 import registers
 from stub.targets.arch.riscv64.instructions import C_EBREAK, EBREAK, ECALL, RiscvInstructions
+from stub.targets.arch.riscv64.linkage import linkage
 from stub.targets.arch.syscall_numbers import GENERIC
 from stub.targets.arch.triggers import Pool, TriggerKind, TriggerModel, aligned_reach
 
@@ -61,6 +62,7 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
             numbers=GENERIC | {"riscv_hwprobe": 258, "riscv_flush_icache": 259},
             rewinds_before_stop=True,
         ),
+        linkage=linkage(named),
         tls=TlsAbi(
             lambda _, read: read(named["tp"]),
             dtv_offsets=(-8, -16),  # musl's, glibc's

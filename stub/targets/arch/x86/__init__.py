@@ -7,6 +7,7 @@ from stub.targets.arch import Architecture
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
 from stub.targets.arch.x86 import abi, debug_registers
 from stub.targets.arch.x86.instructions import X86Instructions
+from stub.targets.arch.x86.linkage import linkage
 from stub.targets.arch.x86.registers import register_file
 from stub.targets.arch.x86.saved_layout import saved_layout
 from stub.targets.arch.x86.xsave import XsaveLayout, host_layout
@@ -57,6 +58,7 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         trap_code=0x80,  # SI_KERNEL
         step_codes=frozenset({1, 2}),  # TRAP_BRKPT after a system call, else TRAP_TRACE
         syscalls=abi.amd64_syscalls(named) if long_mode else abi.i386_syscalls(named),
+        linkage=linkage(word_size, named),
         tls=abi.amd64_tls(named) if long_mode else abi.i386_tls(named),
         triggers=debug_registers.trigger_model(word_size, (flags, _RESUME_FLAG)),
         watch_stops_before_access=False,

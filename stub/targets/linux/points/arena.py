@@ -14,7 +14,7 @@ _LOWEST = 1 << 16
 _ROOM_FOR_STACK = 1 << 30
 # The first if possible. Past either, malloc would turn from brk to mmap by itself.
 _ROOM_FOR_HEAP = (1 << 30, 1 << 26)
-_MAP_FIXED_NOREPLACE = 0x100000
+MAP_FIXED_NOREPLACE = 0x100000
 
 
 class Arena:
@@ -32,11 +32,11 @@ class Arena:
         return None
 
     def take_fresh(self, site: Site, injector: Injector, regions: Sequence[Region]) -> int:
-        for gap in _gaps(regions, site.covered.start):
+        for gap in free_gaps(regions, site.covered.start):
             if address := next(site.addresses(gap), None):
                 fresh = pages(span(address, site.size))
                 rights = mmap.PROT_READ | mmap.PROT_EXEC
-                map_anonymous(injector, fresh.start, len(fresh), rights, _MAP_FIXED_NOREPLACE)
+                map_anonymous(injector, fresh.start, len(fresh), rights, MAP_FIXED_NOREPLACE)
                 self.mapped.append(fresh)
                 self._keep_rest(fresh, span(address, site.size))
                 return address
@@ -56,7 +56,7 @@ class Arena:
             injector.call("munmap", mapped.start, len(mapped))
 
 
-def _gaps(regions: Sequence[Region], site: int) -> Iterator[range]:
+def free_gaps(regions: Sequence[Region], site: int) -> Iterator[range]:
     """Unmapped ranges, nearest first, that the heap and the stack will not soon grow into."""
     floor = Region(0, _LOWEST, 0, False, 0, b"")
     heap_end = _heap_end(regions)

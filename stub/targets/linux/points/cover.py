@@ -16,8 +16,10 @@ from stub.targets import TargetError
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.points.footprint import REMAPS, Claim
 from stub.targets.linux.points.layout import Guard, Layout, Patch, lay_out
+from stub.targets.linux.points.records import Record
 from stub.targets.linux.points.rseq import Rseq
 from stub.targets.linux.thread import LinuxThread, Place
+from stub.targets.patching.ledger import jumps_in_place
 from stub.targets.spans import common, overlapping
 
 if TYPE_CHECKING:
@@ -46,6 +48,7 @@ class Cover:
         self._unwritable: set[int] = set()
         self._refused: set[Guard] = set()
         self._settled = True
+        self._jumps: list[range] | None = None
 
     @property
     def is_claimed(self) -> bool:
@@ -54,7 +57,7 @@ class Cover:
     def lay_out_again(self) -> None:
         space = self._space
         self.layout = lay_out(
-            space.planner.in_software,
+            filter(self._is_reachable, space.planner.in_software),
             space.regions,
             space.arch.trap,
             self._unwritable,
@@ -64,6 +67,19 @@ class Cover:
         self._settled = False
         for thread, claims in list(self._claims.items()):
             self.claim(thread, claims)
+
+    def _is_reachable(self, record: Record) -> bool:
+        """A breakpoint inside a live patch's jump is never hit, and its trap would break that."""
+        if self._jumps is None:
+            self._jumps = jumps_in_place(self._space.regions(), self._space.read)
+        kind, address, _ = record.point
+        if kind.is_watch or not any(address in jump[1:] for jump in self._jumps):
+            return True
+        record.reason = "it needs none: a live patch has replaced this code"
+        return False
+
+    def forget_jumps(self) -> None:
+        self._jumps = None
 
     def claim(self, thread: LinuxThread, claims: Sequence[Claim]) -> None:
         """Replace a thread's claims."""

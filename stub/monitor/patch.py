@@ -1,0 +1,78 @@
+"""`monitor patch apply`, `list` and `revert`. Only the first and last need pyelftools."""
+
+import os
+import shlex
+
+from stub.monitor.command import Command, CommandError, Context, Report
+from stub.monitor.table import records, render
+from stub.targets.patching.ledger import read_ledger
+
+_MOST_FUNCTIONS = 1000
+_HEADINGS = ("Function", "Old", "New", "Jump", "Library")
+
+
+def _words(arguments: str, least: int, usage: str) -> list[str]:
+    try:
+        words = shlex.split(arguments)
+    except ValueError as error:
+        raise CommandError(f"{error} in '{arguments}'.") from None
+    if len(words) < least or not all(words) or "\0" in arguments:
+        raise CommandError(f"Usage: monitor {usage}")
+    if len(words) - least >= _MOST_FUNCTIONS:
+        raise CommandError(f"One command takes at most {_MOST_FUNCTIONS} functions.")
+    return words
+
+
+def _apply(context: Context, arguments: str) -> Report:
+    from stub.targets.patching.lookup import Choice
+    from stub.targets.patching.redirecting import apply
+
+    path, *names = _words(arguments, 2, _APPLY.usage)
+    choices = [Choice.parse(name) for name in names]
+    with context.target.workshop(context.process.pid) as shop:
+        replaced = apply(shop, os.fsencode(path), choices)
+    lines = [f"Patched {old.name} at {old.body.start:#x}.\n" for old in replaced]
+    copies = [name for old in replaced for name, _ in old.parts if ".cold" not in name]
+    lines += [f"Calls that go straight to the copy {name} are not redirected.\n" for name in copies]
+    return Report("".join(lines), {"patched": [old.name for old in replaced], "copies": copies})
+
+
+def _revert(context: Context, arguments: str) -> Report:
+    from stub.targets.patching.lookup import Choice
+    from stub.targets.patching.redirecting import revert
+
+    choices = [Choice.parse(name) for name in _words(arguments, 1, _REVERT.usage)]
+    with context.target.workshop(context.process.pid) as shop:
+        reverted = revert(shop, choices)
+    text = "".join(f"Reverted {patch.function} at {patch.address:#x}.\n" for patch in reverted)
+    return Report(text, {"reverted": [patch.function for patch in reverted]})
+
+
+def _list(context: Context, _: str) -> Report:
+    process, rows = context.process, []
+    for patch in read_ledger(process.regions(), process.read_memory).patches:
+        route = "trampoline" if patch.trampoline else "direct"
+        jump = route if patch.is_in_place(process.read_memory) else "gone"
+        old, new = f"{patch.address:#x}", f"{patch.replacement[0].start:#x}"
+        rows.append((patch.function, old, new, jump, patch.library))
+    text = render(_HEADINGS, rows) if rows else "No patch is applied.\n"
+    return Report(text, {"patches": records(_HEADINGS, rows)})
+
+
+def _usage(_context: Context, _: str) -> Report:
+    raise CommandError("\n".join(f"Usage: monitor {each.usage}" for each in COMMANDS[:-1]))
+
+
+_APPLY = Command(
+    "patch apply",
+    "FIX.so FUNCTION...",
+    "Load a library, and redirect each function to the one of the same name in it",
+    _apply,
+)
+_REVERT = Command("patch revert", "FUNCTION...", "Undo the patches of these functions", _revert)
+COMMANDS = (
+    _APPLY,
+    Command("patch list", "", "List the patches that the process has", _list),
+    _REVERT,
+    Command("patch", "apply|list|revert ...", "Replace functions of the live process", _usage),
+)

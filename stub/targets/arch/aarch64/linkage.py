@@ -1,0 +1,42 @@
+"""Calls and jumps between functions on aarch64. Far jumps use x16, as a linker's veneers do."""
+
+import struct
+from collections.abc import Mapping
+
+from stub.targets.arch.bits import field
+from stub.targets.arch.linkage import Linkage
+from stub.targets.arch.registers import Register
+
+_EM_AARCH64 = 183
+_BRANCH_TYPE = 3 << 10
+_NEAR_REACH = (1 << 27) - 4
+_B, _ADRP_X16, _ADD_X16 = 0x14000000, 0x90000010, 0x91000210
+_LDR_X16_AFTER_NEXT, _BR_X16 = 0x58000050, 0xD61F0200
+_BTI_C, _BTI_JC, _PACIASP, _PACIBSP = (
+    struct.pack("<I", 0xD503201F | hint << 5) for hint in (34, 38, 25, 27)
+)
+# Signing the return address is a landing too, but the new function must get it unsigned.
+_LANDINGS = {_BTI_C: _BTI_C, _BTI_JC: _BTI_JC, _PACIASP: _BTI_C, _PACIBSP: _BTI_C}
+
+
+def _jump(source: int, target: int) -> bytes:
+    if abs(target - source) <= _NEAR_REACH:
+        return struct.pack("<I", _B | field(target - source, 27, 2))
+    pages = (target >> 12) - (source >> 12)
+    if abs(pages) < 1 << 20:
+        adrp = _ADRP_X16 | field(pages, 1, 0) << 29 | field(pages, 20, 2) << 5
+        return struct.pack("<3I", adrp, _ADD_X16 | field(target, 11, 0) << 10, _BR_X16)
+    return struct.pack("<2IQ", _LDR_X16_AFTER_NEXT, _BR_X16, target)
+
+
+def linkage(named: Mapping[str, Register]) -> Linkage:
+    return Linkage(
+        machine=_EM_AARCH64,
+        arguments=tuple(named[f"x{n}"] for n in range(8)),
+        link=named["x30"],
+        jump=_jump,
+        near_reach=_NEAR_REACH,
+        landings=_LANDINGS,
+        cleared=(named["cpsr"], _BRANCH_TYPE),
+        address_mask=(1 << 48) - 1,
+    )

@@ -1,0 +1,30 @@
+"""How a CPU calls a function, and how one function is made to stand for another."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from stub.targets.arch.registers import Register
+
+
+class Linkage(NamedTuple):
+    # `e_machine` in the header of an ELF file.
+    machine: int
+    # For a function's first arguments. The others go on the stack.
+    arguments: tuple[Register, ...]
+    # Takes the return address. None: it goes on the stack.
+    link: Register | None
+    # The shortest code for a jump from one address to another, at a function's entry.
+    # It branches once, and changes only registers that no call preserves or passes anything in.
+    jump: Callable[[int, int], bytes]
+    # The shortest jump of all reaches at least so far, either way.
+    near_reach: int
+    # First instructions on which an indirect call may land, and what must stand there instead.
+    landings: Mapping[bytes, bytes]
+    # Bits of a status register that must be clear when a function is entered.
+    cleared: tuple[Register, int] | None = None
+    # The bits of a saved return address that are not a signature.
+    address_mask: int = (1 << 64) - 1
+
+    def landing(self, code: bytes) -> bytes:
+        """What must precede a jump that overwrites the function which starts with `code`."""
+        return next((new for old, new in self.landings.items() if code.startswith(old)), b"")

@@ -1,0 +1,103 @@
+"""Has the program's own `dlopen` load a library, once a rehearsal has shown that it can."""
+
+import os
+from typing import NamedTuple
+
+from stub.targets import Process, TargetError, Thread
+from stub.targets.loader.auxv import AT_BASE, read_auxv
+from stub.targets.loader.libraries import loaded_files
+from stub.targets.loader.memory import Memory
+from stub.targets.patching.lookup import exported
+from stub.targets.patching.occupancy import register_values
+from stub.targets.spans import holding
+from stub.targets.workshop import Caller, Workshop
+
+_ERRNO_SIZE = 4
+_LONGEST_MESSAGE = 4096
+# The loader goes by name, and would hand that back without a word.
+_EARLIER_BUILD = "an earlier build of it is loaded already. Give this one a new name"
+
+
+class Runtime(NamedTuple):
+    dlopen: int
+    dlerror: int
+    errno_location: int
+    malloc: int
+
+
+def find_runtime(memory: Memory) -> Runtime:
+    files, addresses = loaded_files(memory), []
+    for name in ("dlopen", "dlerror", "__errno_location", "malloc"):
+        symbol = next(filter(None, (exported(memory, file, name) for file in files)), None)
+        if symbol is None:
+            raise TargetError(
+                f"the process has no {name} to load a library with: "
+                "it is linked statically or without libdl, or has yet to reach main"
+            )
+        addresses.append(symbol.address)
+    return Runtime(*addresses)
+
+
+def check_not_replaced(process: Process, path: bytes) -> None:
+    deleted = os.path.realpath(path) + b" (deleted)"
+    if any(region.path == deleted for region in process.regions()):
+        raise TargetError(f"cannot load {os.fsdecode(path)}: {_EARLIER_BUILD}")
+
+
+def load(shop: Workshop, runtime: Runtime, path: bytes, image: list[tuple[int, bytes]]) -> int:
+    """Return the library's load bias. `image` is what its constant segments should hold."""
+    memory, thread = Memory(shop.process), _fit_thread(shop, runtime)
+    try:
+        with shop.rehearsing(thread) as caller:
+            _check_image(caller, _open(memory, caller, runtime, path), image)
+    except TargetError as error:
+        raise TargetError(f"cannot load {os.fsdecode(path)}: {error}") from None
+    with shop.calling(thread) as caller:
+        errno_address = caller.call(runtime.errno_location)
+        errno = caller.read(errno_address, _ERRNO_SIZE)
+        try:
+            return _open(memory, caller, runtime, path)
+        except TargetError as error:
+            raise TargetError(
+                f"loading {os.fsdecode(path)} passed its trial run, but then failed, "
+                f"and may have left the loader locked: {error}"
+            ) from None
+        finally:
+            shop.process.write_memory(errno_address, errno)
+
+
+def _open(memory: Memory, caller: Caller, runtime: Runtime, path: bytes) -> int:
+    # Binding now keeps a missing symbol from ending the program at the first patched call.
+    handle = caller.call(runtime.dlopen, path, os.RTLD_NOW)
+    if not handle:
+        message = caller.read(caller.call(runtime.dlerror), _LONGEST_MESSAGE)
+        raise TargetError(os.fsdecode(message.partition(b"\0")[0]))
+    # In glibc and in musl the handle is the link map, which begins with the bias.
+    return int.from_bytes(caller.read(handle, memory.word_size), memory.process.arch.byte_order)
+
+
+def _check_image(caller: Caller, bias: int, image: list[tuple[int, bytes]]) -> None:
+    if any(caller.read(bias + address, len(data)) != data for address, data in image):
+        raise TargetError(_EARLIER_BUILD)
+
+
+def _fit_thread(shop: Workshop, runtime: Runtime) -> Thread:
+    """One that is not half way through the loader or the allocator, which it would re-enter."""
+    process = shop.process
+    regions = process.regions()
+
+    def file_at(address: int) -> bytes | None:
+        region = holding(regions, address)
+        return region.path if region else None
+
+    delicate = {file_at(address) for address in (*runtime, read_auxv(process).get(AT_BASE, 0))}
+    for thread in shop.threads:
+        if file_at(register_values(thread)[process.arch.pc.name]) not in delicate:
+            return thread
+    for thread in shop.threads:
+        if shop.is_waiting(thread):
+            return thread
+    raise TargetError(
+        "every thread is busy in the C library, the allocator or the loader, so none can load "
+        "a library. Let the program run, and try again"
+    )
