@@ -1,6 +1,7 @@
 """The `trapline` command: gdbserver's command line, turned into settings."""
 
 import argparse
+import math
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,13 +13,15 @@ from stub import __version__, diagnostics
 from stub.server.access import build_access, split_list
 from stub.server.address import StdioAddress, parse_address
 from stub.server.front import Front, run_behind_front
-from stub.server.settings import MECHANISMS, PACKETS, THREAD_PACKETS, Settings
+from stub.server.settings import MECHANISMS, PACKETS, THREAD_PACKETS, Core, Inquiry, Settings
 from stub.targets.requests import Launch
 
 _USAGE = """\
 trapline [OPTIONS] COMM PROG [ARGS ...]
        trapline [OPTIONS] --attach COMM PID
        trapline [OPTIONS] --multi COMM
+       trapline [OPTIONS] --core CORE COMM [PROG]
+       trapline --monitor COMMAND [--json] (--attach PID | --core CORE [PROG])
        trapline --check"""
 
 _DESCRIPTION = """\
@@ -32,6 +35,8 @@ COMM is one of:
   DEVICE       a serial line"""
 
 _MAX_PID = 2**31 - 1
+# With these no program is started, so options may follow the operands.
+_NO_ARGS = ("--attach", "--core=", "--monitor=")
 
 
 def _table(title: str, choices: Mapping[str, str]) -> str:
@@ -95,6 +100,7 @@ def _build_parser() -> _Parser:
     parser.section("operating modes")
     parser.switch("--attach", "debug the running process PID")
     parser.switch("--multi", "need no program, and stay until `monitor exit`")
+    parser.option("--core", "serve a core file, read-only", metavar="CORE")
     parser.switch("--once", "serve one client, then exit")
     parser.switch("--check", "print what this kernel and container allow, and the cures")
     parser.option("--help", "print this text", action="help")
@@ -102,6 +108,11 @@ def _build_parser() -> _Parser:
         "--version", "print the version", action="version", version=f"trapline {__version__}"
     )
     parser.option("--selftest", argparse.SUPPRESS, nargs="?", const="")
+
+    parser.section("without gdb")
+    parser.repeatable("--monitor", "COMMAND", "run a monitor command and exit; `help` lists them")
+    parser.switch("--json", "print each answer as one line of JSON")
+    parser.option("--after", "let the process run before the last command", metavar="SECONDS")
 
     parser.section("who may connect")
     hosts = "admit these hosts, or the default `gateway`; also read from TRAPLINE_ALLOW"
@@ -149,7 +160,7 @@ def _separate(parser: _Parser, arguments: Sequence[str]) -> tuple[list[str], lis
             options.append(_whole_option(parser, word, words))
         else:
             operands.append(word)
-        if len(operands) == 2 and "--attach" not in options:
+        if len(operands) == 2 and not any(option.startswith(_NO_ARGS) for option in options):
             operands.extend(words)
     return options, operands
 
@@ -194,16 +205,18 @@ def _choose(option: str, values: list[str], choices: Mapping[str, str], table: s
         raise ValueError(f"{option}: unknown name {error}\n{table}") from None
 
 
-def _parse_pid(words: list[str]) -> int:
+def _parse_pid(words: list[str], form: str = "--attach COMM PID") -> int:
     if len(words) != 1:
-        given = f", not {len(words)}: {' '.join(words)}" if words else " after COMM"
+        given = (
+            f", not {len(words)}: {' '.join(words)}" if words else " after COMM" * ("COMM" in form)
+        )
         raise ValueError(f"--attach needs one process id{given}")
     try:
         pid = int(words[0], 16 if "x" in words[0].lower() else 10)
     except ValueError:
         pid = 0
     if not 0 < pid <= _MAX_PID:
-        raise ValueError(f"'{words[0]}' is not a process id: write --attach COMM PID")
+        raise ValueError(f"'{words[0]}' is not a process id: write {form}")
     return pid
 
 
@@ -219,22 +232,61 @@ def _launch(options: argparse.Namespace, command: list[str]) -> Launch:
     )
 
 
+def _core(options: argparse.Namespace, words: list[str]) -> Core | None:
+    if options.core is None:
+        return None
+    if options.attach or options.multi:
+        raise ValueError("--core cannot be combined with --attach or --multi")
+    if len(words) > 1:
+        raise ValueError(f"--core starts nothing, so it has no use for '{words[1]}' after PROG")
+    return Core(os.fsencode(options.core), os.fsencode("".join(words)))
+
+
+def _parse_seconds(text: str) -> float:
+    try:
+        seconds = float(text.removesuffix("s"))
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < 1e9:
+        raise ValueError(f"--after needs a number of seconds, not '{text}'")
+    return seconds
+
+
+def _inquiry(options: argparse.Namespace, operands: list[str]) -> Inquiry:
+    form = "--monitor 'COMMAND' --attach PID"
+    core = _core(options, operands)
+    if options.multi or (not core and len(operands) > options.attach):
+        raise ValueError(f"--monitor takes one quoted command, and no COMM or PROG: write {form}")
+    return Inquiry(
+        commands=tuple(line.strip().removeprefix("monitor ") for line in options.monitor),
+        attach=_parse_pid(operands, form) if options.attach else None,
+        core=core,
+        json=options.json,
+        after=_parse_seconds(options.after or "0"),
+        disabled=frozenset(_choose("--disable", options.disable, MECHANISMS, _MECHANISM_TABLE)),
+    )
+
+
 def _settings(options: argparse.Namespace, operands: list[str]) -> Settings:
     packets = _choose("--disable-packet", options.disable_packet, PACKETS, _PACKET_TABLE)
     if "threads" in packets:
         packets = packets - {"threads"} | THREAD_PACKETS
+    if options.json or options.after:
+        raise ValueError("--json and --after go with --monitor COMMAND")
     if not operands:
         raise ValueError(f"COMM is missing\nusage: {_USAGE}")
     comm, *rest = operands
     pid = _parse_pid(rest) if options.attach else None
     address = parse_address(comm)
-    if not (options.attach or options.multi or any(rest[:1])):
+    core = _core(options, rest)
+    if not (options.attach or options.multi or core or any(rest[:1])):
         raise ValueError(f"nothing to debug: after COMM ('{comm}') give PROG, --attach or --multi")
     return Settings(
         address=address,
         access=build_access(address, options.allow, options.allow_user, os.environ),
-        launch=_launch(options, [] if options.attach else rest),
+        launch=_launch(options, [] if options.attach or core else rest),
         attach=pid,
+        core=core,
         multi=options.multi,
         once=options.once,
         forward_output=options.forward_output,
@@ -266,7 +318,7 @@ def _check(operands: list[str]) -> NoReturn:
     sys.exit(check())
 
 
-def configure(arguments: Sequence[str]) -> Settings:
+def configure(arguments: Sequence[str]) -> Settings | Inquiry:
     """Read a command line and apply its debug switches. Exit with status 1 if it is wrong."""
     parser = _build_parser()
     try:
@@ -276,7 +328,7 @@ def configure(arguments: Sequence[str]) -> Settings:
             sys.exit("Selftests have been disabled for this build.")
         if options.check:
             _check(operands)
-        settings = _settings(options, operands)
+        settings = _inquiry(options, operands) if options.monitor else _settings(options, operands)
         _start_logging(options)
     except ValueError as error:
         diagnostics.warn(f"{error}\nTry 'trapline --help'.")
@@ -291,7 +343,15 @@ def _serve(settings: Settings, front: Front) -> int:
     return serve(settings, front)
 
 
+def _answer(inquiry: Inquiry, front: Front) -> int:
+    from stub.server.one_shot import answer
+
+    return answer(inquiry, front)
+
+
 def main() -> NoReturn:
     settings = configure(sys.argv[1:])
+    if isinstance(settings, Inquiry):
+        sys.exit(run_behind_front(partial(_answer, settings), needs_terminal=False))
     reads_terminal = isinstance(settings.address, StdioAddress) and os.isatty(0)
     sys.exit(run_behind_front(partial(_serve, settings), reads_terminal))

@@ -25,13 +25,21 @@ def serve(settings: Settings, front: Front) -> int:
     """Return trapline's exit status, which does not depend on the program's."""
     try:
         console = Console(settings.forward_output)
-        target = LinuxTarget(_target_options(settings, console, front))
+        target = _open_target(settings, console, front)
         with closing(open_endpoint(settings.address, settings.access)) as endpoint:
             return trio.run(_Service(settings, target, endpoint, console).run, front)
     except (EndpointError, TargetError) as error:
         warn(str(error))
         say("Exiting")
         return 1
+
+
+def _open_target(settings: Settings, console: Console, front: Front) -> Target:
+    if settings.core:
+        from stub.targets.core.target import CoreTarget
+
+        return CoreTarget(*settings.core)
+    return LinuxTarget(_target_options(settings, console, front))
 
 
 def _target_options(settings: Settings, console: Console, front: Front) -> Options:

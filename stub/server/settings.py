@@ -1,6 +1,7 @@
 """What the command line asks for."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from stub.server.access import Access
 from stub.server.address import Address
@@ -8,7 +9,7 @@ from stub.targets.requests import Launch
 
 # What `--disable` can turn off.
 MECHANISMS = {
-    "perf": "hardware triggers through perf_event_open; ptrace sets them instead",
+    "perf": "perf_event_open; ptrace sets hardware triggers, and /proc counts events",
     "hardware": "hardware triggers of every kind",
     "pads": "conditions compiled into the process; the stub tests them instead",
     "kernel-writes": "following system calls to see the kernel write to watched memory",
@@ -28,6 +29,25 @@ PACKETS = {
 THREAD_PACKETS = frozenset({"vCont", "Tthread", "qC", "qfThreadInfo"})
 
 
+class Core(NamedTuple):
+    path: bytes
+    # A copy of the executable. b"" if it is where the core says.
+    program: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Inquiry:
+    """`--monitor`: commands to run with no client."""
+
+    commands: tuple[str, ...]
+    attach: int | None
+    core: Core | None
+    json: bool
+    # Seconds for which the process runs before the last command.
+    after: float
+    disabled: frozenset[str]
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     address: Address
@@ -35,6 +55,7 @@ class Settings:
     # The program is b"" when none was given. The other fields apply to later runs too.
     launch: Launch
     attach: int | None = None
+    core: Core | None = None
     multi: bool = False
     once: bool = False
     forward_output: bool = False

@@ -1,0 +1,125 @@
+"""`--monitor`: run monitor commands on a process or a core and leave, with no client."""
+
+import json
+import math
+import select
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from stub import monitor
+from stub.diagnostics import say, warn
+from stub.server.console import Console
+from stub.server.front import ENDING_SIGNALS, Front
+from stub.server.settings import Inquiry
+from stub.targets import Target, TargetError
+from stub.targets.requests import EVERY_THREAD, Action, Motion, Policy
+
+_SAMPLE_SECONDS = 0.01
+
+
+class _Interrupted(Exception):
+    """With the number of the signal."""
+
+
+def answer(inquiry: Inquiry, front: Front) -> int:
+    """Return trapline's exit status: 0 if the commands ran, whatever they found."""
+    # Taken only between steps, so that the process is always left clean.
+    heeded = [n for n in ENDING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
+    signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
+    # Printed after the detach, so that a slow reader does not hold the process up.
+    reports: list[monitor.Report] = []
+    status = 0
+    try:
+        for line in inquiry.commands:
+            monitor.find(line)  # a mistyped command must not stop the process
+        for report in _Visit(inquiry, front).reports():
+            reports.append(report)
+    except (monitor.CommandError, TargetError) as error:
+        warn(str(error))
+        reports.append(monitor.Report("", {"error": str(error)}))
+        status = 1
+    except _Interrupted as interruption:
+        warn("interrupted")
+        status = 128 + interruption.args[0]
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, set(heeded) - {signal.SIGINT} - signal.sigpending())
+    for report in reports:
+        text = json.dumps(report.data) + "\n" if inquiry.json else report.text
+        Console.print_here(text.encode(errors="replace"))
+    return status
+
+
+def _open_target(inquiry: Inquiry) -> Target:
+    if inquiry.core:
+        from stub.targets.core.target import CoreTarget
+
+        return CoreTarget(*inquiry.core)
+    from stub.targets.linux.options import Options
+    from stub.targets.linux.target import LinuxTarget
+
+    perf = "perf" not in inquiry.disabled
+    return LinuxTarget(Options(output=Console.print_here, perf=perf))
+
+
+class _Visit:
+    def __init__(self, inquiry: Inquiry, front: Front) -> None:
+        self._inquiry = inquiry
+        self._front = front
+        self._target = _open_target(inquiry)
+
+    def reports(self) -> Iterator[monitor.Report]:
+        *earlier, last = self._inquiry.commands
+        with closing(self._target) as target:
+            try:
+                target.policy.become(Policy(passed_signals=frozenset(range(1, 65))))
+                if self._inquiry.attach:
+                    target.attach(self._inquiry.attach)
+                for line in earlier:
+                    yield monitor.run(self._context(), line)
+                if self._inquiry.after:
+                    self._let_run(self._inquiry.after)
+                yield monitor.run(self._context(), last)
+            finally:
+                for pid in list(target.processes):
+                    with suppress(TargetError):  # it has been killed meanwhile
+                        target.detach(pid)
+
+    def _context(self) -> monitor.Context:
+        process = next(iter(self._target.processes.values()), None)
+        return monitor.Context(self._target, process, self._show)
+
+    def _show(self, progress: str) -> None:
+        self._check_for_interruption()
+        say(progress)
+
+    def _check_for_interruption(self) -> None:
+        if pending := signal.sigpending() & set(ENDING_SIGNALS):
+            raise _Interrupted(min(pending))
+        if select.select([self._front.lifeline_fd], [], [], 0)[0]:
+            raise _Interrupted(signal.SIGKILL)
+
+    def _let_run(self, seconds: float) -> None:
+        target, context = self._target, self._context()
+        process, go = context.process, [Action(EVERY_THREAD, Motion.CONTINUE)]
+        sampled = start = time.monotonic()
+        target.resume(go)
+        while (now := time.monotonic()) - start < seconds:
+            while target.next_stop():
+                if not target.processes:
+                    raise TargetError(
+                        f"process {process.pid} ended after {now - start:.1f} seconds"
+                    )
+                target.resume(go)
+            if now - sampled >= _SAMPLE_SECONDS:
+                sampled = now
+                target.sample_waits()
+                self._check_for_interruption()
+                context.progress(
+                    "Letting the process run", int(1000 * (now - start)), math.ceil(1000 * seconds)
+                )
+            select.select(
+                [fd for fd in [target.wakeup_fd] if fd is not None], [], [], _SAMPLE_SECONDS
+            )
+        target.standing_stops()
+        process.mark_counts()
