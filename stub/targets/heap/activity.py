@@ -1,0 +1,133 @@
+"""Which threads are in the middle of malloc, whose half-made changes are not damage.
+
+An arena's lock tells part of it. But a program with one thread takes no lock, and neither do the
+caches and mapped blocks, so the place where each thread stands is needed too.
+"""
+
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from mmap import PROT_EXEC
+
+from stub.targets import TargetError, Thread
+from stub.targets.heap.arenas import Arena
+from stub.targets.spans import holding
+from stub.targets.heap.layout import HeapMemory
+from stub.targets.heap.library import Libc
+from stub.targets.heap.spans import Span
+
+_ENTRIES = ("malloc", "free", "calloc", "realloc", "memalign", "posix_memalign", "malloc_trim")
+# With these, the first and last functions of malloc's object file are among the names.
+_OTHERS = ("malloc_info", "mallopt", "__default_morecore", "__glibc_morecore", "unlink_chunk")
+_PRIVATE = ("unlink_chunk.constprop.0", "unlink_chunk.isra.0", "malloc_printerr", "_int_malloc")
+_SYSTEM_CALLS = ("brk", "sbrk", "mmap", "mmap64", "munmap", "mremap", "mprotect", "madvise")
+_LINK_REGISTERS = ("x30", "ra")
+_FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)
+_AT_SYSINFO_EHDR = 33
+_SEARCHED_STACK = 1 << 16
+# From a handler's return address to the interrupted PC in the signal frame, at most.
+_SIGNAL_FRAME_REACH = 768
+_TRAMPOLINE_SIZE = 9
+
+
+def read_words(thread: Thread, names: Sequence[str]) -> list[int]:
+    """The values of those of the named registers that this CPU has."""
+    by_name = thread.process.arch.register_file.by_name
+    values = thread.read_registers([by_name[name] for name in names if name in by_name])
+    return [int.from_bytes(value, thread.process.arch.byte_order) for value in values]
+
+
+class Activity:
+    """Everything is worked out on first use, because a sound heap needs none of it."""
+
+    def __init__(self, memory: HeapMemory, libc: Libc, threads: Sequence[Thread]) -> None:
+        self._memory = memory
+        self._libc = libc
+        self._threads = threads
+
+    @property
+    def is_known(self) -> bool:
+        """False for a stripped static program, in which nothing says where malloc's code is."""
+        return bool(self._code)
+
+    @cached_property
+    def inside(self) -> list[Thread]:
+        """The threads that are in malloc and will go on. One that has crashed there will not."""
+        return [t for t in self._threads if self._is_inside(t) and not _has_crashed(t)]
+
+    def is_changing(self, arena: Arena) -> bool:
+        if len(self._threads) == 1 and self.is_known:
+            return bool(self.inside)
+        return arena.locked and not any(map(self._has_died_in_malloc, self._threads))
+
+    @cached_property
+    def abort_message(self) -> str | None:
+        """What glibc printed when one of its own checks ended the program."""
+        variable = self._libc.address("__abort_msg")
+        if record := variable and self._memory.peek(variable):
+            return os.fsdecode(self._memory.available(record + 4, 256).partition(b"\0")[0]).strip()
+        return None
+
+    def _has_died_in_malloc(self, thread: Thread) -> bool:
+        return _has_crashed(thread) and bool(self.abort_message or self._is_inside(thread))
+
+    @cached_property
+    def _entries(self) -> set[int]:
+        return {symbol.address for symbol in self._libc.symbols(_ENTRIES).values()}
+
+    @cached_property
+    def _code(self) -> list[Span]:
+        """malloc's object file, and the functions that it calls with the heap half changed."""
+        libc = self._libc
+        own = libc.symbols(_ENTRIES + _OTHERS + _PRIVATE).values()
+        if not own:
+            return []
+        start, end = min(s.address for s in own), max(s.address + s.size for s in own)
+        if libc.exports:  # its static functions lie between the exports of its neighbours
+            exported = list(libc.exports)
+            start = max((s.address + s.size for s in exported if s.address < start), default=start)
+            end = min((s.address for s in exported if s.address >= end), default=end)
+        calls = libc.symbols(_SYSTEM_CALLS + tuple(f"__{name}" for name in _SYSTEM_CALLS))
+        return [(start, end), *((s.address, s.address + s.size) for s in calls.values())]
+
+    def _in_code(self, address: int) -> bool:
+        return any(start <= address < end for start, end in self._code)
+
+    def _is_inside(self, thread: Thread) -> bool:
+        memory, arch = self._memory, thread.process.arch
+        pc, sp, *links = read_words(thread, (arch.pc.name, arch.sp.name, *_LINK_REGISTERS))
+        stack = memory.words(sp, _SEARCHED_STACK).tolist()
+        if self._in_code(pc) and pc not in self._entries:
+            return True
+        # A leaf function that malloc has called. i386 enters the kernel in the vDSO, after pushes.
+        region = holding(memory.regions, pc)
+        in_vdso = region and region.start == memory.auxv.get(_AT_SYSINFO_EHDR)
+        callers = links or stack[: 4 if in_vdso else 1]
+        if (in_vdso or region in self._libc.regions) and any(map(self._in_code, callers)):
+            return True
+        return any(self._interrupted_places(links + stack))
+
+    def _interrupted_places(self, stack: list[int]) -> Iterator[int]:
+        """Addresses in malloc that a signal frame holds."""
+        reach = _SIGNAL_FRAME_REACH // self._memory.word_size
+        for index, word in enumerate(stack):
+            if self._in_code(word) and any(map(self._is_trampoline, stack[:index][-reach:])):
+                yield word
+
+    def _is_trampoline(self, address: int) -> bool:
+        """Whether a return to this address makes a system call at once, as sigreturn's does."""
+        memory = self._memory
+        region = holding(memory.regions, address)
+        if not region or not region.protection & PROT_EXEC:
+            return False
+        code = memory.available(address, _TRAMPOLINE_SIZE)[4:]
+        return any(call in code for call in memory.process.arch.syscalls.instructions)
+
+
+def _has_crashed(thread: Thread) -> bool:
+    with suppress(TargetError):
+        number = int.from_bytes(thread.read_siginfo()[:4], thread.process.arch.byte_order)
+        return number in _FATAL_SIGNALS
+    return False

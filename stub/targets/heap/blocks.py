@@ -1,0 +1,45 @@
+"""Look-ups among the blocks of all segments."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from stub.targets.heap.segments import Segment
+
+
+class Place(NamedTuple):
+    segment: Segment
+    position: int
+
+    @property
+    def block(self) -> int:
+        return self.segment.blocks[self.position]
+
+    @property
+    def is_opaque(self) -> bool:
+        return self.block in self.segment.opaque
+
+    @property
+    def previous(self) -> int | None:
+        return self.segment.blocks[self.position - 1] if self.position else None
+
+    def usable_size(self, word_size: int) -> int:
+        """What `malloc_usable_size` says: a block may use the first word of the next header."""
+        blocks = self.segment.blocks
+        if self.position + 1 < len(blocks):
+            return blocks[self.position + 1] - self.block - word_size
+        return self.segment.end - self.block
+
+
+class Blocks:
+    def __init__(self, segments: Iterable[Segment]) -> None:
+        self.segments = sorted((s for s in segments if s.blocks), key=lambda s: s.start)
+        self._starts = [segment.start for segment in self.segments]
+
+    def at(self, address: int) -> Place | None:
+        """The last block that starts at or before an address, in the segment that holds it."""
+        number = bisect_right(self._starts, address)
+        if not number or address >= (segment := self.segments[number - 1]).end:
+            return None
+        position = bisect_right(segment.blocks, address)
+        return Place(segment, position - 1) if position else None

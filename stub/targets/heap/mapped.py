@@ -1,0 +1,100 @@
+"""Blocks that have a mapping to themselves. malloc counts them, but keeps no list."""
+
+from collections.abc import Iterator, Sequence
+from mmap import PROT_READ
+
+from stub.targets import Region
+from stub.targets.heap.arenas import Parameters
+from stub.targets.heap.damage import Damage, Kind, bad_header
+from stub.targets.spans import holding
+from stub.targets.heap.layout import FLAGS, MAPPED, HeapMemory, align
+from stub.targets.heap.segments import Segment
+from stub.targets.heap.spans import Span, subtract
+
+
+def is_anonymous(region: Region) -> bool:
+    unnamed = not region.path or region.path.startswith((b"[anon:", b"/anon_hugepage"))
+    return unnamed and not region.shared
+
+
+def unclaimed(memory: HeapMemory, segments: Sequence[Segment]) -> list[Span]:
+    """The readable anonymous memory that is in no segment."""
+    spans = [
+        (r.start, r.end) for r in memory.regions if is_anonymous(r) and r.protection & PROT_READ
+    ]
+    return subtract(spans, [(segment.start, segment.reserved_end) for segment in segments])
+
+
+def find_mapped(memory: HeapMemory, parameters: Parameters, spans: list[Span]) -> list[Segment]:
+    """Look at the start of each page, until malloc's count and total are both met."""
+    found: list[Segment] = []
+    total = reached = 0
+    for start, end in spans:
+        page = align(max(start, reached), memory.page_size)
+        while page < end:
+            if (len(found), total) == (parameters.mapped_blocks, parameters.mapped_bytes):
+                return found
+            if segment := _mapped_at(memory, page):
+                found.append(segment)
+                total += segment.end - page
+                page = reached = segment.end
+            else:
+                page += memory.page_size
+    return found
+
+
+def _mapped_at(memory: HeapMemory, page: int) -> Segment | None:
+    first = align(page + memory.header_size)
+    if not _mapping_size(memory, page, first):
+        return None
+    # memalign leaves the first header as it was, and writes the true one further on.
+    block = next((b for b in _aligned(memory, first) if _mapping_size(memory, page, b)), first)
+    end = page + _mapping_size(memory, page, block)
+    if not memory.available(end - 1, 1) and not holding(memory.regions, end - 1):
+        return None
+    segment = Segment(None, page, block, end, end)
+    segment.blocks.append(block)
+    return segment
+
+
+def _aligned(memory: HeapMemory, first: int) -> Iterator[int]:
+    size = memory.size(first)
+    for power in range(5, size.bit_length()):
+        block = align(first + memory.smallest, 1 << power)
+        if block < first + size:
+            yield block
+
+
+def _mapping_size(memory: HeapMemory, page: int, block: int) -> int:
+    """0 unless the block has the header of one whose mapping starts at `page`."""
+    chunk = block - memory.header_size
+    header = memory.words(chunk, memory.header_size)
+    if len(header) < 2 or header[0] != chunk - page or header[1] & FLAGS != MAPPED:
+        return 0
+    size = header[0] + header[1] - MAPPED
+    return 0 if size % memory.page_size else size
+
+
+def check_mapped(
+    memory: HeapMemory, parameters: Parameters, segments: Sequence[Segment]
+) -> list[Damage]:
+    """Compare with malloc's own count. Too many blocks means look-alikes, not damage."""
+    mapped = {segment.end: segment for segment in segments if segment.arena is None}
+    missing = parameters.mapped_blocks - len(mapped)
+    lacking = parameters.mapped_bytes - sum(s.end - s.start for s in mapped.values())
+    if missing < 0 or not (missing or lacking):
+        return []
+    suspects = []
+    for start, end in unclaimed(memory, segments) if missing else ():
+        block = align(start + memory.header_size)
+        written = memory.peek(block, -2) or memory.size_word(block)
+        exact = end - start == lacking
+        if exact or (start in mapped and written):
+            suspects.append((not exact, block, mapped[start].first if start in mapped else None))
+    why = "but malloc counts one more mapped block, and this is its place"
+    damage = [bad_header(memory, b, by, why) for _, b, by in sorted(suspects)[:missing]]
+    detail = (
+        f"malloc counts {parameters.mapped_blocks} mapped blocks of {parameters.mapped_bytes} "
+        f"bytes, but sound headers are on {len(mapped)} of {parameters.mapped_bytes - lacking}"
+    )
+    return damage or [Damage(Kind.HEADER, None, detail)]

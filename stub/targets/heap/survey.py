@@ -1,0 +1,129 @@
+"""One pass over the whole heap: every block, every free list, and what is wrong with them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from stub.targets import Process, Thread
+from stub.targets.heap import Progress
+from stub.targets.heap.activity import Activity
+from stub.targets.heap.arenas import Arena, find_arenas
+from stub.targets.heap.blocks import Blocks
+from stub.targets.heap.caches import find_caches
+from stub.targets.heap.damage import MOST_DAMAGE, Damage, Kind
+from stub.targets.heap.layout import HeapMemory, align
+from stub.targets.heap.library import Libc
+from stub.targets.heap.lists import FreeLists
+from stub.targets.heap.mapped import check_mapped, find_mapped, unclaimed
+from stub.targets.heap.segments import Segment, main_segment, thread_segments
+from stub.targets.heap.walk import MissingMemory, Walk
+
+
+class Verdict(NamedTuple):
+    damage: list[Damage]
+    # The parts that malloc has half changed, so that nothing can be said of them.
+    unjudged: list[str]
+    is_partial: bool = False
+
+
+class Survey:
+    """All threads of the process must be stopped."""
+
+    def __init__(self, process: Process, threads: Sequence[Thread], progress: Progress) -> None:
+        self.memory = memory = HeapMemory(process)
+        self.threads = threads
+        self.libc = Libc(memory)
+        self.activity = Activity(memory, self.libc, threads)
+        self.arenas, self._parameters = find_arenas(memory, self.libc)
+        self._progress = progress
+        self._segments: list[Segment] = []
+        self._walked = 0
+        self._walk_arenas()
+        self._segments += find_mapped(memory, self._parameters, unclaimed(memory, self._segments))
+        self.blocks = Blocks(self._segments)
+        self._caches = find_caches(memory, self.libc, threads, self.arenas, self.blocks)
+        lists = FreeLists(memory, self.blocks)
+        for arena in self.arenas:
+            lists.check_bins(arena)
+        for arena in self.arenas:
+            lists.check_fast_bins(arena)
+        for cache in self._caches:
+            lists.check_cache(cache)
+        self._cache_mark = lists.check_cache_marks()
+        self.free_lists = lists.holder
+
+    def verdict(self) -> Verdict:
+        activity, verdict = self.activity, Verdict([], [])
+
+        def judge(damage: list[Damage], part: str, is_changing: bool) -> None:
+            if is_changing:
+                verdict.unjudged.append(part)
+            else:
+                verdict.damage.extend(damage)
+
+        for arena in self.arenas:
+            if arena.damage:
+                judge(arena.damage, f"the arena at {arena.address:#x}", activity.is_changing(arena))
+        for cache in self._caches:
+            if cache.damage:
+                changing = cache.thread in activity.inside or self._walk_is_in_doubt()
+                judge(cache.damage, f"thread {cache.thread.id.tid}'s cache", changing)
+        if damage := check_mapped(self.memory, self._parameters, self._segments):
+            judge(damage, "the mapped blocks", bool(activity.inside))
+        listed = _first_for_each_block(verdict.damage)[:MOST_DAMAGE]
+        return Verdict(listed, verdict.unjudged, is_partial=len(verdict.damage) >= MOST_DAMAGE)
+
+    def has_cache_mark(self, block: int) -> bool:
+        """The cache of a thread that is exiting, or that a fork left behind, is in no list."""
+        return self.memory.peek(block, 1) == self._cache_mark
+
+    def _walk_is_in_doubt(self) -> bool:
+        """A cache holds blocks of any arena, and one that is half changed was walked wrongly."""
+        return any(arena.damage and self.activity.is_changing(arena) for arena in self.arenas)
+
+    def _walk_arenas(self) -> None:
+        main, *others = self.arenas
+        for arena in others:
+            for segment in thread_segments(self.memory, arena, self._parameters):
+                self._walk(arena, segment)
+        if first := main_segment(self.memory, main, self._parameters):
+            self._walk(main, first)
+            if not main.contiguous:
+                for piece in self._further_pieces(main):
+                    self._walk(main, piece)
+
+    def _further_pieces(self, main: Arena) -> Iterator[Segment]:
+        """The mappings that the main arena has taken because `brk` failed. Nothing lists them."""
+        memory = self.memory
+        for start, end in unclaimed(memory, self._segments):
+            while (start := align(start, memory.page_size)) < end:
+                if sum(s.end - s.start for s in self._segments if s.arena is main) >= (
+                    main.system_bytes - memory.page_size
+                ):
+                    return
+                piece = Segment(main, start, align(start + memory.header_size), end, end)
+                if not memory.peek(start) and Walk(memory, main, piece).starts_blocks(piece.first):
+                    yield piece
+                    start = piece.end
+                else:
+                    start += 1
+
+    def _walk(self, arena: Arena, segment: Segment) -> None:
+        total = sum(each.system_bytes for each in self.arenas)
+        try:
+            Walk(self.memory, arena, segment).run(
+                lambda done: self._progress("Walking the heap", self._walked + done, total)
+            )
+        except MissingMemory as error:
+            if not self.activity.is_changing(arena):
+                raise
+            arena.damage.append(Damage(Kind.ARENA, None, str(error)))
+        self._segments.append(segment)
+        self._walked += segment.end - segment.start
+
+
+def _first_for_each_block(damage: list[Damage]) -> list[Damage]:
+    """An overrun breaks a header and then the links behind it, which is one fault."""
+    first: dict[object, Damage] = {}
+    for each in damage:
+        first.setdefault(each.block or each.detail, each)
+    return list(first.values())

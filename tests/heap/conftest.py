@@ -1,0 +1,36 @@
+"""Programs with something planted in their heaps, built for each C library that can be read."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.heap.libraries import BUILDS
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+@pytest.fixture
+def heap_program(build):
+    def heap_program(source, libc="native", flags=()):
+        own_flags, how = BUILDS[libc]()
+        return build(PROGRAMS / source, "-w", *own_flags, *flags, **how)
+
+    return heap_program
+
+
+@pytest.fixture
+def planted(heap_program, debug):
+    """Return gdb, stopped in ready(). Its `told(name)` lists the addresses that were printed."""
+
+    def planted(source, *arguments, libc="native", until="ready"):
+        gdb = debug(heap_program(source, libc), *arguments, until=until)
+
+        def told(name, count=1):
+            gdb.server.wait_for(f"{name}=0x", count)
+            return re.findall(rf"{name}=(0x\w+)", gdb.server.output)
+
+        gdb.told = told
+        return gdb
+
+    return planted
