@@ -99,7 +99,7 @@ def _leaks(context: Context, _: str) -> Report:
         for size, blocks in leaks.by_size.items()
     ]
     groups.sort(key=lambda group: (-group[2], -group[0]))
-    count, total = (sum(group[column] for group in groups) for column in (1, 2))
+    count, total = sum(group[1] for group in groups), sum(group[2] for group in groups)
     rows = [(*figures, " ".join(samples)) for *figures, samples in groups[:_LISTED_SIZES]]
     text = render(("Size", "Blocks", "Bytes", "Samples"), rows) if rows else ""
     if unlisted := len(groups) - len(rows):

@@ -34,3 +34,19 @@ def planted(heap_program, debug):
         return gdb
 
     return planted
+
+
+@pytest.fixture
+def run_each(serve, connect):
+    """Run a program to ready() once for each list of arguments, with one server and one gdb."""
+
+    def run_each(program, runs):
+        server = serve(options=["--multi"])
+        setup = [f"set remote exec-file {program}"]
+        gdb = connect(server, program, setup=setup, mode="extended-remote")
+        gdb("break ready")
+        for arguments in runs:
+            assert "Breakpoint 1, " in gdb(f"run {arguments}"), arguments
+            yield gdb, server
+
+    return run_each

@@ -14,10 +14,10 @@ def _from_directory(directory, loader):
 
 def _debian_13():
     sys.path.append(str(ROOT / "scripts"))
-    from boards.cpus import CPUS
+    from boards.cpus import cpu_named
     from boards.parts import SUITE, cached, unpack_debian
 
-    cpu = CPUS["x86-64"]
+    cpu = cpu_named("x86-64")
     root = cached("libc-x86-64", SUITE, lambda root: unpack_debian(cpu, ["libc6"], root))
     return _from_directory(root / "usr/lib/x86_64-linux-gnu", "ld-linux-x86-64.so.2"), {}
 

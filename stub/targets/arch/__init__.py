@@ -73,3 +73,5 @@ class Architecture:
     # Both what a data trigger does and what gdb expects: gdb then steps the access by itself.
     watch_stops_before_access: bool
     instructions: InstructionSet
+    # The bytes below the stack pointer that a function may use without moving it.
+    red_zone: int = 0

@@ -13,10 +13,11 @@ from mmap import PROT_EXEC
 
 from stub.targets import TargetError, Thread
 from stub.targets.heap.arenas import Arena
-from stub.targets.spans import holding
 from stub.targets.heap.layout import HeapMemory
 from stub.targets.heap.library import Libc
+from stub.targets.heap.registers import read_words
 from stub.targets.heap.spans import Span
+from stub.targets.spans import holding
 
 _ENTRIES = ("malloc", "free", "calloc", "realloc", "memalign", "posix_memalign", "malloc_trim")
 # With these, the first and last functions of malloc's object file are among the names.
@@ -30,13 +31,6 @@ _SEARCHED_STACK = 1 << 16
 # From a handler's return address to the interrupted PC in the signal frame, at most.
 _SIGNAL_FRAME_REACH = 768
 _TRAMPOLINE_SIZE = 9
-
-
-def read_words(thread: Thread, names: Sequence[str]) -> list[int]:
-    """The values of those of the named registers that this CPU has."""
-    by_name = thread.process.arch.register_file.by_name
-    values = thread.read_registers([by_name[name] for name in names if name in by_name])
-    return [int.from_bytes(value, thread.process.arch.byte_order) for value in values]
 
 
 class Activity:

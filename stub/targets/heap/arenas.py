@@ -56,7 +56,8 @@ class Arena:
 
 def find_arenas(memory: HeapMemory, libc: Libc) -> tuple[list[Arena], Parameters]:
     """The main arena comes first."""
-    mains, parameters = [], []
+    mains: list[int] = []
+    parameters: list[Parameters] = []
     for region in libc.regions:
         if region.protection & PROT_WRITE:
             words = memory.cast(memory.read(region.start, region.end - region.start))
@@ -76,7 +77,14 @@ def _read_arena(memory: HeapMemory, address: int, is_main: bool) -> Arena:
     top_block = top + memory.header_size if top and system_bytes else None
     contiguous = not flags & _NOT_CONTIGUOUS
     return Arena(
-        address, is_main, lock in (1, 2), contiguous, tuple(fast), top_block, following, system_bytes
+        address,
+        is_main,
+        lock in (1, 2),
+        contiguous,
+        tuple(fast),
+        top_block,
+        following,
+        system_bytes,
     )
 
 

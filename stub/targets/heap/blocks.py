@@ -20,6 +20,12 @@ class Place(NamedTuple):
         return self.block in self.segment.opaque
 
     @property
+    def is_merged(self) -> bool:
+        """Whether the headers call it free, as they never do a block in a cache or fast bin."""
+        segment, block = self.segment, self.block
+        return block in segment.unused or bool(segment.arena and block in segment.arena.free)
+
+    @property
     def previous(self) -> int | None:
         return self.segment.blocks[self.position - 1] if self.position else None
 

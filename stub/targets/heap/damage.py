@@ -10,6 +10,8 @@ MOST_DAMAGE = 100
 
 
 class Kind(StrEnum):
+    """Causes come before their effects."""
+
     HEADER = "damaged header"
     DOUBLE_FREE = "double free"
     FREE_LIST = "broken free list"

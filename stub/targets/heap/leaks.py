@@ -5,9 +5,9 @@ from itertools import compress
 from typing import NamedTuple
 
 from stub.targets.heap import Progress
-from stub.targets.heap.activity import read_words
 from stub.targets.heap.graph import Graph
 from stub.targets.heap.layout import WINDOW
+from stub.targets.heap.registers import general_words, stack_pointer
 from stub.targets.heap.roots import find_roots
 from stub.targets.heap.spans import Span
 from stub.targets.heap.survey import Survey
@@ -82,11 +82,8 @@ class LeakSearch:
     def _mark_from_malloc(self) -> int:
         """Spare what a thread in malloc holds by its header, and the arenas that are changing."""
         survey, memory = self._survey, self._memory
-        arch = memory.process.arch
         for thread in survey.activity.inside:
-            names = [r.name for r in arch.register_file.features[0].registers]
-            (sp,) = read_words(thread, [arch.sp.name])
-            words = [*read_words(thread, names), *memory.words(sp, _MALLOC_FRAMES)]
+            words = [*general_words(thread), *memory.words(stack_pointer(thread), _MALLOC_FRAMES)]
             self._mark(word + 2 * memory.header_size for word in words)
         changing = [a for a in survey.arenas if survey.activity.is_changing(a)]
         segments = [s for s in survey.blocks.segments if s.arena in changing]

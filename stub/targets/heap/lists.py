@@ -101,7 +101,7 @@ class FreeLists:
             return False
         if place.is_opaque:
             return True
-        is_block = place.block == block and block not in place.segment.unused
+        is_block = place.block == block and not place.is_merged
         return is_block and self._memory.size(block) == size
 
     def _explain(self, previous: int | None, head: int, block: int, name: str) -> Damage:
@@ -111,7 +111,7 @@ class FreeLists:
             detail = f"it is twice in {name}" if other == name else f"it is in {name} and {other}"
             return Damage(Kind.DOUBLE_FREE, block, detail, block)
         if place and not block % ALIGNMENT:
-            merged = place.block in self.holder or place.block in place.segment.unused
+            merged = place.block in self.holder or place.is_merged
             if merged and memory.size(block) >= memory.smallest:
                 detail = f"it is in {name} and in the free memory at {place.block:#x}"
                 return Damage(Kind.DOUBLE_FREE, block, detail, block)

@@ -38,5 +38,5 @@ def look_up(survey: Survey, address: int) -> Found:
         return Found(State.FREE, block, size, f"the unused end of {home}")
     if holder := survey.free_lists.get(block):
         return Found(State.FREE, block, size, f"in {holder}")
-    is_free = block in arena.free or survey.has_cache_mark(block)
+    is_free = place.is_merged or survey.has_cache_mark(block)
     return Found(State.FREE if is_free else State.IN_USE, block, size, f"in {home}")

@@ -6,10 +6,10 @@ from mmap import PROT_READ
 from stub.targets import Region
 from stub.targets.heap.arenas import Parameters
 from stub.targets.heap.damage import Damage, Kind, bad_header
-from stub.targets.spans import holding
 from stub.targets.heap.layout import FLAGS, MAPPED, HeapMemory, align
 from stub.targets.heap.segments import Segment
 from stub.targets.heap.spans import Span, subtract
+from stub.targets.spans import holding
 
 
 def is_anonymous(region: Region) -> bool:

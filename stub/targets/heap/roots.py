@@ -1,18 +1,24 @@
 """Where the pointers that keep blocks alive can be: all that is not heap, and not dead stack."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from mmap import PROT_READ, PROT_WRITE
 from typing import NamedTuple
 
-from stub.targets import Region
-from stub.targets.heap.activity import read_words
-from stub.targets.spans import holding
+from stub.targets import Region, Thread
+from stub.targets.heap.layout import HeapMemory
 from stub.targets.heap.mapped import is_anonymous
+from stub.targets.heap.registers import general_words, stack_pointer
 from stub.targets.heap.spans import Span, subtract
 from stub.targets.heap.survey import Survey
+from stub.targets.spans import holding
 
 _AT_RANDOM = 25
-_MOST_THREADS = 1 << 20
+_THREAD_DESCRIPTIONS = (
+    "_thread_db_rtld_global__dl_stack_used",
+    "_thread_db_pthread_list",
+    "_thread_db_sizeof_pthread",
+    "__nptl_rtld_global",
+)
 _ORDINARY_DEVICES = (b"/dev/zero", b"/dev/shm/")
 
 
@@ -25,38 +31,47 @@ class Roots(NamedTuple):
 
 
 def find_roots(survey: Survey) -> Roots:
-    memory, arch = survey.memory, survey.memory.process.arch
-    general = arch.register_file.features[0].registers
-    vector = [r for r in arch.register_file.registers[len(general) :] if r.size >= arch.word_size]
-    registers, scratch = [], []
-    stacks: dict[Region, Span] = {}
+    memory = survey.memory
+    registers: list[int] = []
+    scratch: list[int] = []
+    stacks: dict[Region, int] = {}
     for thread in survey.threads:
-        registers += read_words(thread, [r.name for r in general if r.size == arch.word_size])
-        for value in thread.read_registers(vector):
-            scratch += memory.cast(value)
-        (sp,) = read_words(thread, [arch.sp.name])
-        sp -= sp % arch.word_size
-        scratch += memory.words(sp - arch.red_zone, arch.red_zone)
+        registers += general_words(thread)
+        sp = stack_pointer(thread)
+        scratch += _scratch_words(memory, thread, sp)
         region = holding(memory.regions, sp)
         if region and _is_own_stack(survey, region, thread.thread_pointer()):
-            stacks[region] = min(stacks.get(region, (sp, region.end)), (sp, region.end))
-    in_use = {holding(memory.regions, thread.thread_pointer()) for thread in survey.threads}
-    for descriptor in _thread_descriptors(survey):
-        region = holding(memory.regions, descriptor)
-        if region and region not in in_use and _is_own_stack(survey, region, descriptor):
-            stacks.setdefault(region, (descriptor, region.end))  # its thread has exited
+            stacks[region] = min(sp, stacks.get(region, sp))
     main_arena = survey.arenas[0].address
     mallocs = [(segment.start, segment.reserved_end) for segment in survey.blocks.segments]
     mallocs.append((main_arena, main_arena + memory.arena_size))
-    data = [(r.start, r.end) for r in memory.regions if r not in stacks and _may_hold_pointers(r)]
-    return Roots(subtract(data, mallocs), subtract(stacks.values(), mallocs), registers, scratch)
+    data = [(r.start, r.end) for r in _written_regions(memory.regions) if r not in stacks]
+    return Roots(
+        subtract(subtract(data, mallocs), _remains_of_threads(survey)),
+        subtract([(sp, region.end) for region, sp in stacks.items()], mallocs),
+        registers,
+        scratch,
+    )
 
 
-def _may_hold_pointers(region: Region) -> bool:
-    """Reading a device's memory may have effects."""
-    device = region.path.startswith(b"/dev/") and not region.path.startswith(_ORDINARY_DEVICES)
-    written = region.protection & PROT_WRITE or is_anonymous(region)
-    return bool(region.protection & PROT_READ and written and not device)
+def _scratch_words(memory: HeapMemory, thread: Thread, sp: int) -> Iterator[int]:
+    arch = thread.process.arch
+    others = arch.register_file.registers[len(arch.register_file.features[0].registers) :]
+    for value in thread.read_registers(others):
+        yield from memory.cast(value)
+    yield from memory.words(sp - arch.red_zone, arch.red_zone)
+
+
+def _written_regions(regions: Sequence[Region]) -> Iterator[Region]:
+    """Those that the program may have written, but no device's: reading that may have effects."""
+    for region, following in zip(regions, [*regions[1:], *regions[-1:]], strict=True):
+        path = region.path
+        # The loader protects the start of a file's data once it has filled it in.
+        was_writable = following.path == path and following.protection & PROT_WRITE
+        written = region.protection & PROT_WRITE or was_writable or is_anonymous(region)
+        device = path.startswith(b"/dev/") and not path.startswith(_ORDINARY_DEVICES)
+        if region.protection & PROT_READ and written and not device:
+            yield region
 
 
 def _is_own_stack(survey: Survey, region: Region, thread_pointer: int) -> bool:
@@ -68,19 +83,30 @@ def _is_own_stack(survey: Survey, region: Region, thread_pointer: int) -> bool:
     return bool(guard and not guard.protection and region.start <= thread_pointer < region.end)
 
 
-def _thread_descriptors(survey: Survey) -> Iterator[int]:
-    """The `struct pthread` at the top of each stack that is in use or kept for reuse."""
+def _remains_of_threads(survey: Survey) -> Iterator[Span]:
+    """The stacks of threads that have exited, which glibc keeps for a join or for reuse."""
     memory = survey.memory
-    names = ("_thread_db_rtld_global__dl_stack_used", "_thread_db_pthread_list")
-    used, link, pointer = map(survey.libc.address, (*names, "__nptl_rtld_global"))
-    if not (used and link and pointer):
+    used, link, size, pointer = map(survey.libc.address, _THREAD_DESCRIPTIONS)
+    if not (used and link and size and pointer):
         return
+    alive = {holding(memory.regions, thread.thread_pointer()) for thread in survey.threads}
     used_list = memory.peek(pointer) + memory.unpack("III", used)[2]
-    link_offset = memory.unpack("III", link)[2]
     # The lists of used, user-supplied and cached stacks follow one another.
-    for head in (used_list, used_list + 4 * memory.word_size):
-        seen, node = {head, 0}, memory.peek(head)
-        while node not in seen and len(seen) < _MOST_THREADS:
-            seen.add(node)
-            yield node - link_offset
-            node = memory.peek(node)
+    cached_list = used_list + 4 * memory.word_size
+    for head in (used_list, cached_list):
+        for node in _list_nodes(memory, head):
+            descriptor = node - memory.unpack("III", link)[2]
+            region = holding(memory.regions, descriptor)
+            if region and region not in alive and _is_own_stack(survey, region, descriptor):
+                alive.add(region)
+                yield region.start, descriptor
+                if head == cached_list:  # its result has been taken, and only its dtv is kept
+                    yield descriptor + memory.header_size, descriptor + memory.unpack("I", size)[0]
+
+
+def _list_nodes(memory: HeapMemory, head: int) -> Iterator[int]:
+    seen, node = {head, 0}, memory.peek(head)
+    while node not in seen:
+        seen.add(node)
+        yield node
+        node = memory.peek(node)

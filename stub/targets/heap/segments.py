@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from stub.targets.heap.arenas import Arena, Parameters
 from stub.targets.heap.damage import Kind, bad_word
-from stub.targets.spans import holding
 from stub.targets.heap.layout import HeapMemory, align
+from stub.targets.spans import holding
 
 
 @dataclass(eq=False)

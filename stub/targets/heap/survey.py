@@ -122,8 +122,8 @@ class Survey:
 
 
 def _first_for_each_block(damage: list[Damage]) -> list[Damage]:
-    """An overrun breaks a header and then the links behind it, which is one fault."""
+    """An overrun or a second free also breaks the block's links, and that is one fault."""
     first: dict[object, Damage] = {}
-    for each in damage:
+    for each in sorted(damage, key=lambda each: list(Kind).index(each.kind)):
         first.setdefault(each.block or each.detail, each)
     return list(first.values())

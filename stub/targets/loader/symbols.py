@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Iterator
 from itertools import count
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -65,6 +66,15 @@ class ExportedSymbols:
         if found is None or found.entry.section == 0:
             return None
         return Symbol((self._bias + found.entry.value) & self._memory.mask, found.entry.size)
+
+    def __iter__(self) -> Iterator[Symbol]:
+        """Every symbol that the file defines. Linkers put the names right after the table."""
+        start, size = self._tables[DT_SYMTAB], symbol_entry_size(self._memory)
+        data = self._memory.read(start, min(self._tables[DT_STRTAB] - start, _MAX_TABLE_SIZE))
+        for offset in range(0, len(data) - size + 1, size):
+            entry = parse_symbol_entry(self._memory, data, offset)
+            if entry.section:
+                yield Symbol(self._bias + entry.value, entry.size)
 
     def get_symbol(self, index: int) -> SimpleNamespace:
         """What pyelftools calls for each candidate in a hash chain."""

@@ -63,4 +63,5 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         triggers=debug_registers.trigger_model(word_size, (flags, _RESUME_FLAG)),
         watch_stops_before_access=False,
         instructions=X86Instructions(word_size, layout),
+        red_zone=128 if long_mode else 0,
     )
