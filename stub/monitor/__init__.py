@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from stub.monitor import debug, patch, perf, points, threads
+from stub.monitor import debug, heap, patch, perf, points, threads
 from stub.monitor.command import Command, CommandError, Context, Report
 
 __all__ = ["CommandError", "Context", "Report", "find", "run"]
@@ -27,6 +27,7 @@ _COMMANDS = (
     *perf.COMMANDS,
     *threads.COMMANDS,
     *patch.COMMANDS,
+    *heap.COMMANDS,
     *debug.COMMANDS,
     Command("exit", "", "Kill launched programs, detach from the others, and quit", _exit),
 )
