@@ -1,0 +1,33 @@
+/* A thread crashes while another waits for its mutex. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+const char motto[3 * 4096] = {[8192] = 'f', 'i', 'l', 'e', 'd'};
+char *message;
+__thread int mine = 100;
+pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+volatile int held;
+
+void fall(volatile int *nowhere, double ratio) { *nowhere = ratio; }
+
+void *crasher(void *unused) {
+    mine = 7;
+    pthread_mutex_lock(&lock);
+    held = 1;
+    while (*(volatile int *)&lock != 2) /* until it is contended */
+        usleep(1000);
+    fall((int *)0x10, 2.5);
+    return NULL;
+}
+
+int main(void) {
+    pthread_t thread;
+    message = strdup("on the heap");
+    pthread_create(&thread, NULL, crasher, NULL);
+    while (!held)
+        usleep(1000);
+    return pthread_mutex_lock(&lock);
+}
