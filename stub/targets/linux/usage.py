@@ -93,13 +93,13 @@ def usage(thread: LinuxThread) -> Usage:
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[procfs.START_TIME]) * _TICK
     untraced = age - (time.monotonic() - clock.traced_at)
     if not thread.process.attached or untraced < 2 * _TICK:
-        untraced = 0
+        untraced = 0.0
     life = untraced + clock.let_run(thread.running)
-    blocked = max(0, life - user - system - (cpu_wait or 0))
+    blocked = max(0.0, life - user - system - (cpu_wait or 0))
     sampled = clock.locked + clock.slept
-    before_attach = min(untraced, max(0, blocked - sampled))
+    before_attach = min(untraced, max(0.0, blocked - sampled))
     blocked -= before_attach
-    locked = blocked * clock.locked / sampled if sampled else 0
+    locked = blocked * clock.locked / sampled if sampled else 0.0
     return Usage(
         user,
         system,
