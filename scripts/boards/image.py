@@ -100,7 +100,7 @@ def in_namespaces() -> Iterator[dict[str, str]]:
 def main() -> int:
     args, for_pytest = parse_arguments()
     cpu = board_named(args.board) if args.board else host_cpu()
-    design = Design(cpu, megabytes=4096, packages=("podman", "crun"))
+    design = Design(cpu, cores=1, megabytes=4096, packages=("podman", "crun"))
     if not is_isolated():
         set_up("image")
         base_archive(cpu)
