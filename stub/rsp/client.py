@@ -50,6 +50,8 @@ class Client:
     selected: ThreadId = ANY_THREAD  # for registers and memory
     selected_to_run: ThreadId = ANY_THREAD  # for the packets that predate vCont
 
+    # A request without side effects that will probably come next.
+    likely_next: bytes | None = None
     latest_stop: Stop | None = None
     lists_threads: bool = False
     resumed_since_mark: bool = False

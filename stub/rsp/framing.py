@@ -7,6 +7,9 @@ from zlib import adler32
 # The longest payload that a client may send, and that qSupported announces.
 PACKET_SIZE = 1 << 20
 
+SHORT = 256
+_MOST_FAMILIAR = 4096
+
 _ESCAPED = re.compile(rb"}(.)", re.DOTALL)
 _NEXT_MARK = re.compile(rb"[$+\-\x03]")
 _CHECKSUMS = [b"#%02x" % value for value in range(256)]
@@ -38,13 +41,24 @@ class Decoder:
         self._buffer = bytearray()
         self._scanned = 0  # how much of the packet in the buffer is known to hold no `#`
         self._oversized = False
+        # gdb repeats a few short packets at every stop. Each comes whole, and is looked up.
+        self._familiar: dict[bytes, bytes] = {}
+        self._ready: bytes | None = None
 
     def feed(self, data: bytes) -> None:
-        self._buffer += data
+        if self._buffer or self._ready is not None:
+            self._buffer += data
+        elif (ready := self._familiar.get(data)) is not None:
+            self._ready = ready
+        else:
+            self._buffer += data
 
     def next(self) -> bytes | Mark | None:
         """The next payload, still escaped, or mark. None: more input is needed."""
-        buffer = self._buffer
+        buffer, ready = self._buffer, self._ready
+        if ready is not None:
+            self._ready = None
+            return ready
         if not buffer:
             return None
         if buffer[0] != 0x24:
@@ -73,7 +87,13 @@ class Decoder:
         self._scanned, self._oversized = 0, False
         if oversized:
             return Mark.OVERSIZED
-        return payload if stated.lower() == _CHECKSUMS[checksum(payload)] else Mark.CORRUPT
+        if stated.lower() != _CHECKSUMS[checksum(payload)]:
+            return Mark.CORRUPT
+        if len(payload) < SHORT:
+            if len(self._familiar) == _MOST_FAMILIAR:
+                self._familiar.clear()
+            self._familiar[b"$" + payload + stated] = payload
+        return payload
 
 
 def checksum(data: bytes) -> int:
@@ -85,6 +105,8 @@ def checksum(data: bytes) -> int:
 
 def frame(payload: bytes, lead: bytes = b"$") -> bytes:
     """Wrap an escaped payload. `%` leads a notification."""
+    if len(payload) <= _ADLER_EXACT:
+        return lead + payload + _CHECKSUMS[adler32(payload, 0) & 0xFF]
     if len(payload) > _ADLER_EXACT * 2:
         payload = compress(payload)
     return b"".join((lead, payload, _CHECKSUMS[checksum(payload)]))

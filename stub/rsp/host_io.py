@@ -87,6 +87,8 @@ def _read(client: Client, arguments: bytes) -> bytes:
     allowance = min(2 * allowance, PACKET_SIZE) if offset == end else _FIRST_READ
     data = file.read(offset, min(length, allowance))
     client.files[descriptor] = OpenFile(file, offset + len(data), allowance)
+    if offset == end and len(data) >= _FIRST_READ and file.stat().st_size > offset + len(data):
+        client.likely_next = b"vFile:pread:%x,%x,%x" % (descriptor, length, offset + len(data))
     return _attachment(data)
 
 

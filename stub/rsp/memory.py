@@ -8,24 +8,33 @@ from stub.rsp.client import Client
 from stub.rsp.framing import PACKET_SIZE, escape, unescape
 from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number, numbers
 from stub.targets import Process
+from stub.targets.spans import holding, span
 
+_BULK = PACKET_SIZE // 4
 _CHUNK = 1 << 20
 _BITS_REVERSED = bytes(int(f"{value:08b}"[::-1], 2) for value in range(256))
 
 
-def _read(client: Client, arguments: bytes) -> bytes:
+def _read(client: Client, letter: bytes, arguments: bytes) -> bytes:
     """A reply may be short, and the client then asks for the rest."""
     address, length = numbers(arguments, 2)
-    return client.process().read_memory(address, min(length, PACKET_SIZE))
+    process = client.process()
+    data = process.read_memory(address, min(length, PACKET_SIZE))
+    if len(data) >= _BULK:
+        # Not into a device's memory, which a read may disturb.
+        following, region = span(address + len(data), length), holding(process.regions(), address)
+        if region and not region.shared and following.stop <= region.end:
+            client.likely_next = b"%b%x,%x" % (letter, following.start, length)
+    return data
 
 
 def read_hex(client: Client, arguments: bytes) -> bytes:
-    return hexlify(_read(client, arguments))
+    return hexlify(_read(client, b"m", arguments))
 
 
 def read_binary(client: Client, arguments: bytes) -> bytes:
     # lldb's probe, `x0,0`, does not get the `OK` that would select its form without the prefix.
-    return b"b" + escape(_read(client, arguments))
+    return b"b" + escape(_read(client, b"x", arguments))
 
 
 def _write(client: Client, header: bytes, data: bytes) -> bytes:

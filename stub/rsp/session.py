@@ -3,13 +3,15 @@
 import re
 from binascii import hexlify
 from collections.abc import Callable
+from functools import lru_cache
+from logging import DEBUG
 
 from stub.diagnostics import remote_log
 from stub.rsp import host_io, table
 from stub.rsp.client import Client, ServerState
-from stub.rsp.framing import Decoder, Mark, escape, frame
+from stub.rsp.framing import SHORT, Decoder, Mark, escape, frame
 from stub.rsp.stop_replies import stop_reply
-from stub.rsp.syntax import UNSUPPORTED, BadPacket
+from stub.rsp.syntax import OK, UNSUPPORTED, BadPacket
 from stub.targets import Target, TargetError
 from stub.targets.requests import Policy
 
@@ -17,6 +19,15 @@ from stub.targets.requests import Policy
 _NAME = re.compile(rb"(qSearch:memory|qThreadStopInfo|[qQv][^:;,]*)[:;,]?|(.)", re.DOTALL)
 _CONSOLE_PIECE = 4096
 _LOGGED = 512
+_FRAMED_OK = frame(OK)
+
+
+def _split(payload: bytes) -> tuple[bytes, bytes]:
+    found = _NAME.match(payload)
+    return (found[1] or found[2], payload[found.end() :]) if found else (b"", b"")
+
+
+_split_usual = lru_cache(maxsize=4096)(_split)
 
 
 class Session:
@@ -30,6 +41,7 @@ class Session:
         self._target = target
         self._packets = table.available(self.client)
         self._last_sent = b""
+        self._prepared: tuple[bytes, bytes] | None = None
         target.policy.become(Policy(execs=True))
 
     def answer_next(self) -> bytes | None:
@@ -52,16 +64,30 @@ class Session:
         return None if item is None else b""
 
     def _answer(self, payload: bytes) -> bytes:
-        remote_log.debug("<- %.*r", _LOGGED, payload)
-        name = _NAME.match(payload)
-        entry = name and self._packets.get(name[1] or name[2])
-        if not name or not entry:
-            return self._packet(UNSUPPORTED)
+        if self._prepared:
+            (expected, framed), self._prepared = self._prepared, None
+            if payload == expected:
+                self._last_sent = framed
+                return framed
+        self.client.likely_next = None
+        if logs := remote_log.isEnabledFor(DEBUG):
+            remote_log.debug("<- %.*r", _LOGGED, payload)
+        name, arguments = (_split_usual if len(payload) < SHORT else _split)(payload)
+        entry = self._packets.get(name)
         try:
-            reply = entry.handler(self.client, payload[name.end() :])
+            reply = entry.handler(self.client, arguments) if entry else UNSUPPORTED
         except (BadPacket, TargetError) as error:
-            reply = self._error(str(error), entry.shows_errors)
+            reply = self._error(str(error), entry is not None and entry.shows_errors)
+        if reply is OK and not logs:
+            self._last_sent = _FRAMED_OK
+            return _FRAMED_OK
         return b"" if reply is None else self._packet(reply)
+
+    def read_ahead(self) -> None:
+        """Make the next reply of a long read while the client is parsing the last."""
+        if (payload := self.client.likely_next) and not self._prepared:
+            last_sent = self._last_sent
+            self._prepared, self._last_sent = (payload, self._answer(payload)), last_sent
 
     def _print(self, text: str) -> None:
         ahead, self._ahead = self._ahead, b""

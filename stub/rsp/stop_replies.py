@@ -1,7 +1,9 @@
 """Stops, as the client is told of them."""
 
 from binascii import hexlify
+from collections.abc import Callable
 from functools import cache
+from operator import itemgetter
 from signal import SIGTRAP
 
 from stub.diagnostics import announce_end
@@ -70,9 +72,11 @@ def _event(client: Client, key: bytes, value: bytes) -> bytes:
 
 
 @cache
-def _expedited_template(arch: Architecture) -> bytes:
-    registers = arch.register_file.registers
-    return b"".join(b"%x:%%b;" % registers.index(register) for register in arch.expedited)
+def _expedited_form(arch: Architecture) -> tuple[bytes, Callable[[bytes], tuple[bytes, ...]]]:
+    """A template, and what picks its values out of the general regset in hexadecimal."""
+    numbers = map(arch.register_file.registers.index, arch.expedited)
+    slices = (slice(2 * r.offset, 2 * (r.offset + r.size)) for r in arch.expedited)
+    return b"".join(b"%x:%%b;" % number for number in numbers), itemgetter(*slices)
 
 
 def _expedited(thread: Thread | None, stop: stops.Stop) -> bytes:
@@ -80,9 +84,8 @@ def _expedited(thread: Thread | None, stop: stops.Stop) -> bytes:
     if thread is None or isinstance(stop, stops.Execed):
         return b""
     arch = thread.process.arch
+    template, pick = _expedited_form(arch)
     try:
-        return _expedited_template(arch) % tuple(
-            map(hexlify, thread.read_registers(arch.expedited))
-        )
+        return template % pick(hexlify(thread.regset(*arch.pc.regset)))
     except TargetError:  # it has been killed, which the next stop will say
         return b""

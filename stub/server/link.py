@@ -129,6 +129,8 @@ class Link:
                 self._send(reply)
             if self._is_over():
                 return
+        if client.likely_next:
+            session.read_ahead()
         if not self._unsent and (client.waiting or client.target.policy.non_stop):
             self._report()
 

@@ -139,7 +139,7 @@ class CoreThread:
     def own_tid(self) -> int:
         return self.id.tid
 
-    def _regset(self, note: int, size: int) -> bytearray:
+    def regset(self, note: int, size: int) -> bytearray:
         """The part of a regset that a thread has not used is left out."""
         return bytearray(self._notes.get(note, b"").ljust(size, b"\0"))
 
@@ -147,7 +147,7 @@ class CoreThread:
         return int.from_bytes(self.read_registers([register])[0], self.process.arch.byte_order)
 
     def read_registers(self, registers: Sequence[Register]) -> list[bytes]:
-        blocks = {regset: self._regset(*regset) for regset in {r.regset for r in registers}}
+        blocks = {regset: self.regset(*regset) for regset in {r.regset for r in registers}}
         return [register.read(blocks[register.regset]) for register in registers]
 
     def write_register(self, register: Register, value: bytes) -> None:
@@ -162,7 +162,7 @@ class CoreThread:
         refuse("write signal information")
 
     def thread_pointer(self) -> int:
-        return self.process.arch.tls.thread_pointer(self._regset, self._get)
+        return self.process.arch.tls.thread_pointer(self.regset, self._get)
 
     def blocked_call(self) -> BlockedCall | None:
         try:

@@ -37,13 +37,16 @@ class Family:
 
     def matching(self, pattern: ThreadId) -> list[LinuxThread]:
         """The threads that the client knows of and means by the pattern."""
-        if pattern.tid > 0:
-            thread = self.tracer.threads.get(pattern.tid)
-            found = [thread] if thread and pattern.matches(thread.id) else []
-        else:
-            processes = [p for pid, p in self.processes.items() if pattern.pid in (-1, 0, pid)]
-            found = [thread for process in processes for thread in process.threads.values()]
-        return [thread for thread in found if not (thread.hidden or thread.gone)]
+        pid, tid = pattern
+        if tid > 0:
+            thread = self.tracer.threads.get(tid)
+            known = thread is not None and not (thread.hidden or thread.gone)
+            return [thread] if thread and known and (pid <= 0 or pid == thread.id.pid) else []
+        found = []
+        for process in self.processes.values():
+            if pid <= 0 or pid == process.pid:
+                found += [t for t in process.threads.values() if not (t.hidden or t.gone)]
+        return found
 
     def reveal(self, stop: Stop) -> None:
         if isinstance(stop, Spawned) and (child := self.tracer.threads.get(stop.child.tid)):

@@ -39,7 +39,10 @@ class Reports:
                 thread.late_hits += [stop] * thread.process.arch.watch_stops_before_access
 
     def any_due(self) -> bool:
-        return bool(self.endings) or any(t.request and t.unreported for t in self._threads)
+        for thread in self._threads:
+            if thread.request and thread.unreported:
+                return True
+        return bool(self.endings)
 
     def take(self, steps_first: bool) -> tuple[LinuxThread | None, Stop]:
         """gdb loses track of a step whose end is not reported before other threads' stops."""

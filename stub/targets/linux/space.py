@@ -97,11 +97,11 @@ class AddressSpace:
         self._regions, self._regions_are_fresh = [], False
         self.planner.drop_unloaded()
 
-    def refresh(self) -> None:
+    def refresh(self, for_one_step: bool = False) -> None:
         """Before threads run: follow up on what the client and the program have changed."""
         if self.ranges.runs:
             self.ranges.end_finished()
-        if not self.planner.commit(review=self.layout_is_stale):
+        if not self.planner.commit(self.layout_is_stale, for_one_step):
             return
         self.layout_is_stale = False
         self.cover.lay_out_again()

@@ -34,8 +34,9 @@ def prepare(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
     if not space.tracer.running:
         space.traps.forget_lifted()
     cover = space.cover
+    one_step = len(threads) == 1 and not space.tracer.running and _makes_one_step(threads[0])
     while True:
-        space.refresh()
+        space.refresh(one_step)
         ready_to_step = _has_claims(space, threads) and space.supervisor.claim(threads)
         if not cover.settle():
             return False
@@ -45,6 +46,11 @@ def prepare(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
     if not space.traced:
         space.unmap_scratch()
     return not space.tracer.unhandled
+
+
+def _makes_one_step(thread: LinuxThread) -> bool:
+    has_flag = thread.process.arch.triggers.resume_flag is not None
+    return has_flag and thread.is_to_step() and not thread.outbox
 
 
 def _has_claims(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
@@ -156,6 +162,9 @@ def _step(space: AddressSpace, thread: LinuxThread) -> None:
         return
     # A step with SIGTRAP blocked would reset the program's handler for it.
     _set_mask_for_now(thread, mask, mask & ~_TRAP_BIT | siginfo.ASYNCHRONOUS * passes)
+    records = space.planner.breakpoints.get(thread.pc)
+    if records and not any(record.inserted for record in records):
+        thread.set_resume_flag(True)
     thread.stepping = True
     stepping.step(thread, code, 0 if passes else _take_signal(thread))
 

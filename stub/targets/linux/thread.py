@@ -218,10 +218,14 @@ class LinuxThread:
     def face_breakpoint(self) -> None:
         """Let a breakpoint at the PC stop the thread again, whatever mechanism serves it."""
         self.passing = None
+        self.set_resume_flag(False)
+
+    def set_resume_flag(self, wanted: bool) -> None:
+        """Whether to run past an execute trigger at the PC, on a CPU that can be told to."""
         if resume_flag := self.process.arch.triggers.resume_flag:
             flags, bit = resume_flag
             value = self.get(flags)
-            if value >> bit & 1:
+            if value >> bit & 1 != wanted:
                 self.set(flags, value ^ 1 << bit)
 
     def is_to_step(self) -> bool:

@@ -12,7 +12,7 @@ from stub.diagnostics import threads_log
 from stub.targets.linux import libc, ptrace
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.status import ENDINGS, Event, Status, decode
-from stub.targets.linux.thread import LinuxThread, Place
+from stub.targets.linux.thread import NO_CALL, LinuxThread, Place
 
 _WALL = 0x40000000
 _PLACES = {Event.SIGNAL: Place.SIGNAL, Event.PAUSE: Place.PAUSE}
@@ -179,7 +179,7 @@ class Tracer:
         if status.event is not Event.EXITING:
             del self.threads[thread.tid]
             return status
-        call = thread.call_in_progress()
+        call = thread.call_in_progress() if len(thread.process.threads) > 1 else NO_CALL
         _let_exit(thread.tid)
         return Status(Event.EXITING, call.arguments[0] & 0xFF if call.name == "exit" else -1)
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from functools import cache
 from itertools import pairwise
 from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 from typing import NamedTuple
@@ -64,7 +63,7 @@ def lay_out(
     patches: dict[int, Patch] = {}
     demands: list[tuple[range, int]] = []
     incomplete = False
-    shares = cache(lambda region: is_shared(region, regions()))
+    shared: dict[Region | None, bool] = {None: False}
     for record in records:
         kind, address, _ = record.point
         patchable = kind is PointKind.BREAK and address not in unwritable
@@ -73,7 +72,9 @@ def lay_out(
             continue
         region = holding(regions(), address)
         incomplete |= not allows(regions(), record.span)
-        if patchable and not (region and shares(region)):
+        if region and region not in shared:
+            shared[region] = is_shared(region, regions())
+        if patchable and not shared[region]:
             patch = _patch(record, trap)
             if region and region.protection & PROT_EXEC:
                 patches[address] = patch

@@ -6,7 +6,7 @@ record, and what has not come back by the time threads run is taken out then.
 
 from __future__ import annotations
 
-from dataclasses import replace
+from copy import copy
 from typing import TYPE_CHECKING
 
 from stub.diagnostics import points_log, warn
@@ -103,10 +103,13 @@ class Planner:
         record.misses += 1
         self._changed |= record.misses == _HOT
 
-    def commit(self, review: bool) -> bool:
+    def commit(self, review: bool, for_one_step: bool) -> bool:
         """Before threads run: settle the plan. Return whether it may differ from the last."""
-        while self._removed:
-            self._unplace(self._removed.pop())
+        for record in list(self._removed):
+            # gdb is stepping over it, and will put it back. A trigger can be passed as it is.
+            if not (for_one_step and record.triggers and not record.point.kind.is_watch):
+                self._removed.remove(record)
+                self._unplace(record)
         if not (self._changed or review):
             return False
         postponed = [record for record in self._conditional if not self._consider_pad(record)]
@@ -123,7 +126,9 @@ class Planner:
         """gdb takes a forked child to have its parent's points."""
         for original in parent.records.values():
             if original.inserted:
-                record = replace(original, triggers=(), pad=None, hits=0, value=original.value[:])
+                record = copy(original)
+                record.triggers, record.pad, record.hits = (), None, 0
+                record.value = original.value[:]
                 self.records[record.point] = record
                 self._place(record)
 
