@@ -8,7 +8,7 @@ from stub.rsp.signals import parse_signal, parse_signal_set
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, BadPacket, flag, number, number_list, numbers, shown, thread_id
 from stub.targets.requests import EVERY_THREAD, Action, Motion
-from stub.targets.stops import Spawned
+from stub.targets.stops import Spawned, Stop
 
 _MOTIONS = {b"c": Motion.CONTINUE, b"s": Motion.STEP, b"t": Motion.STOP}
 _EVERY_SYSCALL = range(1 << 32)
@@ -99,12 +99,13 @@ def why_stopped(client: Client, _: bytes) -> bytes | None:
     return b"W00"
 
 
+def take_notification(client: Client) -> Stop | None:
+    client.notified = client.backlog.popleft() if client.backlog else client.target.next_stop()
+    return client.notified
+
+
 def next_notification(client: Client, _: bytes) -> bytes:
-    if not client.target.policy.non_stop:
-        return OK
-    stop = client.notified = (
-        client.backlog.popleft() if client.backlog else client.target.next_stop()
-    )
+    stop = take_notification(client) if client.target.policy.non_stop else None
     return stop_reply(client, stop) if stop else OK
 
 

@@ -12,7 +12,8 @@ from stub.rsp.client import ANY_THREAD, Client
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, BadPacket, flag, hex_string, process_id
 from stub.targets import Process, TargetError
-from stub.targets.stops import Stop
+from stub.targets.requests import ALL, Action, Motion, ThreadId
+from stub.targets.stops import Signalled, Stop
 
 
 def _named(client: Client, text: bytes) -> Process:
@@ -71,8 +72,13 @@ def attach(client: Client, arguments: bytes) -> bytes:
     with _failure_shown_here():
         stop = client.target.attach(process_id(arguments))
     client.selected = stop.thread
+    if not client.target.policy.non_stop:
+        return stop_reply(client, stop)
+    # The client takes every thread to be running until it is told otherwise.
+    client.target.resume([Action(ThreadId(stop.thread.pid, ALL), Motion.CONTINUE)], [stop.thread])
+    client.backlog.append(Signalled(stop.thread, 0))
     client.takes_notifications = True
-    return OK if client.target.policy.non_stop else stop_reply(client, stop)
+    return OK
 
 
 def _after_leaving(client: Client, pid: int) -> None:

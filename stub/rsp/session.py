@@ -7,7 +7,7 @@ from functools import lru_cache
 from logging import DEBUG
 
 from stub.diagnostics import remote_log
-from stub.rsp import host_io, table
+from stub.rsp import execution, host_io, table
 from stub.rsp.client import Client, ServerState
 from stub.rsp.framing import SHORT, Decoder, Mark, escape, frame
 from stub.rsp.stop_replies import stop_reply
@@ -123,8 +123,7 @@ class Session:
                 client.waiting = False
                 return self._packet(stop_reply(client, stop))
         elif self._target.policy.non_stop and client.takes_notifications and not client.notified:
-            if stop := self._target.next_stop():
-                client.notified = stop
+            if stop := execution.take_notification(client):
                 notification = b"Stop:" + stop_reply(client, stop)
                 remote_log.debug("-> %%%r", notification)
                 return frame(notification, b"%")

@@ -10,7 +10,7 @@ from stub.targets import FileSystem, Table, TargetError
 from stub.targets.arch.host import host_architecture
 from stub.targets.linux import attaching, parting, usage
 from stub.targets.linux.control import RunControl
-from stub.targets.linux.family import CONTINUE, Family
+from stub.targets.linux.family import Family
 from stub.targets.linux.files import ProcessFiles
 from stub.targets.linux.launching import Launcher
 from stub.targets.linux.options import Options
@@ -78,9 +78,6 @@ class LinuxTarget:
         say(f"Attached; pid = {pid}")
         for each in process.threads.values():
             each.request = None
-        if self.policy.non_stop:  # the client takes every thread to be running until it is told
-            self._control.resume([Action(ThreadId(pid, -1), CONTINUE.motion)])
-            self._family.reports.add(thread, Signalled(thread.id, 0))
         return self._first_stop(thread)
 
     def _first_stop(self, thread: LinuxThread) -> Stop:

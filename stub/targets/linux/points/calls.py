@@ -81,7 +81,7 @@ class Calls:
                 injector.entering = flight.bounce.redirected(flight.call)
 
     def end(self, thread: LinuxThread) -> list[range]:
-        """At a call's exit: tidy up. Return what it may have written, where watched bytes differ."""
+        """At a call's exit: tidy up. Return what it may have written, if watched bytes differ."""
         space = self._space
         self._falling_asleep.pop(thread, None)
         flight = self._in_flight.pop(thread, None)
