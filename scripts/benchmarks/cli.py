@@ -20,13 +20,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from boards import board
 from boards.cpus import board_named
 from common.checkout import GDBSERVER_18, TRAPLINE, CannotRun, executable, set_up
 from common.namespaces import is_isolated, restart_isolated
 
-from . import table
+from . import chart, table
 from .processes import Failed
 from .rig import Rig
 from .row import Row
@@ -46,12 +47,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--board", type=board_named, metavar="ARCH", help="aarch64 or riscv64, emulated")
     add("--rounds", type=int, metavar="N", help="turns for each server (default: 3)")
     add("--quick", action="store_true", help="one round, with a tenth of the work")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw this run's headline ratios")
     add("--list", action="store_true", help="print the names of the rows")
     args = parser.parse_args()
     if args.rounds is None:
         args.rounds = 1 if args.quick else 3
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    if args.chart and (args.chart.is_dir() or not args.chart.parent.is_dir()):
+        parser.error(f"--chart needs a file in a directory that exists, not {args.chart}")
     return args
 
 
@@ -82,23 +86,36 @@ def medians(row: Row, rig: Rig, candidate: str, reference: str, rounds: int) -> 
     return [statistics.median(values) for values in figures.values()]
 
 
-def run_row(row: Row, rig: Rig, candidate: str, reference: str, rounds: int) -> str:
-    """Print one row, and return its verdict."""
+class Result(NamedTuple):
+    verdict: str
+    ratio: float | None = None
+
+
+def run_row(row: Row, rig: Rig, candidate: str, reference: str, rounds: int) -> Result:
+    """Measure and print one row."""
     try:
         figures = medians(row, rig, candidate, reference, rounds)
     except Failed as error:
         table.print_failure(row, str(error))
-        return "failed"
+        return Result("failed")
     verdict = ("met" if row.goal.met(*figures) else "missed") if row.goal else ""
     table.print_row(row, *figures, verdict)
-    return verdict
+    return Result(verdict, figures[0] / figures[1])
 
 
-def describe(role: str, program: str, there: tuple[str, ...] = ()) -> None:
+def write_chart(path: Path, results: list[tuple[Row, Result]], note: str) -> None:
+    ratios = {row.headline: each.ratio for row, each in results if row.headline and each.ratio}
+    if ratios:
+        path.write_text(chart.draw(dict(sorted(ratios.items(), key=lambda bar: -bar[1])), note))
+
+
+def describe(role: str, program: str, there: tuple[str, ...] = ()) -> str:
+    """Print a program's version, and return it."""
     command = [*there, program, "--version"]
     answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     version = answer.stdout.partition("\n")[0]
     print(f"{role}: {version} ({program})")
+    return version
 
 
 @contextmanager
@@ -130,6 +147,8 @@ def main() -> int:
     if args.list:
         print("\n".join(row.name for row in rows))
         return 0
+    if args.chart and not any(row.headline for row in rows):
+        raise CannotRun("--chart has nothing to draw: none of these rows is a headline")
     if not is_isolated():
         set_up("boards" if args.board else "bench")
         if args.board:
@@ -137,10 +156,13 @@ def main() -> int:
         restart_isolated()
     with (on_a_board if args.board else on_this_machine)(args) as (rig, candidate, reference):
         describe("client", rig.gdb)
-        describe("candidate", candidate, rig.there)
-        describe("reference", reference, rig.there)
+        ours = describe("candidate", candidate, rig.there)
+        theirs = describe("reference", reference, rig.there)
         print("A quick run: a tenth of the work, so the figures are rough.\n" if args.quick else "")
         table.print_heading()
-        verdicts = Counter(run_row(row, rig, candidate, reference, args.rounds) for row in rows)
+        results = [(row, run_row(row, rig, candidate, reference, args.rounds)) for row in rows]
+    if args.chart:
+        write_chart(args.chart, results, f"{ours} against {theirs}" + ", a quick run" * args.quick)
+    verdicts = Counter(result.verdict for _, result in results)
     print(f"\n{verdicts['met']} met, {verdicts['missed']} missed, {verdicts['failed']} failed")
     return 1 if verdicts["failed"] or (verdicts["missed"] and not args.quick) else 0

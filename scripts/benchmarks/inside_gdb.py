@@ -52,6 +52,12 @@ def ignore_hits() -> None:
     max(gdb.breakpoints(), key=lambda point: point.number).ignore_count = 2**31 - 1
 
 
+def silence_points() -> None:
+    """Printing a large watched value takes gdb seconds, whichever the server."""
+    for point in gdb.breakpoints():
+        point.silent = True
+
+
 def steps_to(address: int) -> int:
     """Step at least once, until the program is at an address, and return how often."""
     steps = 0

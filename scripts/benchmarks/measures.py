@@ -1,5 +1,6 @@
 """Ways to turn runs into one figure. Each is called with the rig and a server."""
 
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ MB = 1_000_000
 QUICK_DIVISOR = 10  # --quick does this much less work
 LARGEST_AMOUNT = 10**12
 LAUNCHES = 5
+LONG = 2  # seconds, for a rate that includes setting up
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,22 @@ class Rate:
         return run(self.scenario, rig, server, amount).seconds
 
     def calibrate(self, rig: Rig, server: str) -> tuple[int, float]:
-        """Raise the amount until a run is long enough; return that amount and its time."""
+        """Raise the amount until the work takes long enough, and longer than the fixed costs.
+
+        Return that amount and its time, fixed costs included.
+        """
         enough = self.seconds / (QUICK_DIVISOR if rig.quick else 1)
-        amount = 10
-        while (seconds := self.time(rig, server, amount)) < enough:
-            # Aim a little high, or fixed costs would leave every try just short.
-            amount = int(amount * 1.25 * enough / seconds)
-            if amount > LARGEST_AMOUNT:
-                raise Failed("the time does not grow with the amount of work")
-        return amount, seconds
+        fixed, amount = self.time(rig, server, 1), 4
+        while amount <= LARGEST_AMOUNT:
+            seconds = self.time(rig, server, amount)
+            fixed = min(fixed, seconds)
+            wanted = max(enough - fixed, fixed)
+            if seconds - fixed >= wanted:
+                return amount, seconds
+            # A small difference is mostly noise. Aim a little high, or each try would fall short.
+            work = max(seconds - fixed, seconds / 4)
+            amount = math.ceil(amount * 1.2 * wanted / work)
+        raise Failed("the time does not grow with the amount of work")
 
 
 @dataclass(frozen=True)

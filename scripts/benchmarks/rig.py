@@ -38,11 +38,11 @@ class Rig:
     amounts: dict[Hashable, int] = field(default_factory=dict)  # calibrated in the first round
     results: dict[tuple[str, ...], str] = field(default_factory=dict)  # of undebugged runs
 
-    def program(self, name: str) -> str:
-        path = self.work / name
+    def program(self, name: str, level: str) -> str:
+        path = self.work / f"{name}-{level}"
         if not path.exists():
-            source = PROGRAMS / f"{name}.c"
-            subprocess.run([self.compiler, "-g", "-O0", "-pthread", "-o", path, source], check=True)
+            flags = ["-g", f"-{level}", "-pthread"]
+            subprocess.run([self.compiler, *flags, "-o", path, PROGRAMS / f"{name}.c"], check=True)
         return str(path)
 
     def input_file(self, data: Data) -> Path:

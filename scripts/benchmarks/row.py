@@ -52,3 +52,4 @@ class Row:
     goal: AtLeast | AtMost | Under | None = None
     reference: Measure | None = None  # if the reference is not measured like the candidate
     against: str = "gdbserver"
+    headline: str = ""  # its label in the chart, if it belongs there

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .processes import Failed, background, last_words, run_gdb
+from .relay import delaying_relay
 from .rig import Data, Rig
 
 INSIDE_GDB = Path(__file__).with_name("inside_gdb.py")
@@ -33,6 +34,9 @@ class Scenario:
     checks: dict[str, str] = field(default_factory=dict)
     opening: tuple[str, ...] = RUN_TO_READY
     attach: bool = False
+    level: str = "O0"  # of optimisation
+    server_options: tuple[str, ...] = ()
+    round_trip: float = 0  # seconds that the link between gdb and the server adds
     data: Data | None = None
     # Given the file "output" that gdb wrote, and the data: is the output right?
     compare: Callable[[bytes, bytes], bool] | None = None
@@ -43,7 +47,7 @@ class Scenario:
 
     def values(self, rig: Rig, amount: int) -> dict[str, object]:
         source = rig.input_file(self.data) if self.data else None
-        program = rig.program(self.program)
+        program = rig.program(self.program, self.level)
         return {"n": amount, "program": program, "input": source, "sysroot": rig.sysroot}
 
     def gdb_commands(self, **values: object) -> list[str]:
@@ -78,9 +82,12 @@ def run(scenario: Scenario, rig: Rig, server: str, amount: int) -> Outcome:
             service = stack.enter_context(background([*rig.there, *command]))
             service.await_line("started")
             target = ["--attach", str(service.process.pid)]
-        stub = stack.enter_context(background([*rig.there, server, "--once", rig.listen, *target]))
-        port = stub.await_line(r"Listening on port (\d+)")[1]
+        options = [*scenario.server_options, "--once", rig.listen]
+        stub = stack.enter_context(background([*rig.there, server, *options, *target]))
+        port = int(stub.await_line(r"Listening on port (\d+)")[1])
         start_up = time.perf_counter() - stub.started
+        if scenario.round_trip:
+            port = stack.enter_context(delaying_relay(port, scenario.round_trip))
         values = scenario.values(rig, amount)
         commands = scenario.gdb_commands(port=port, server=stub.process.pid, **values)
         gdb_output = run_gdb(rig.gdb, commands, rig.work)

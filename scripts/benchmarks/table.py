@@ -2,7 +2,7 @@
 
 from .row import Row
 
-LAYOUT = "{:<28} {:>13} {:>13} {:<9} {:<14} {:>10}  {:<9} {}"
+LAYOUT = "{:<30} {:>13} {:>13} {:<9} {:<14} {:>10}  {:<9} {}"
 
 
 def number(value: float) -> str:
@@ -24,4 +24,4 @@ def print_row(row: Row, figure: float, reference: float, verdict: str) -> None:
 
 
 def print_failure(row: Row, reason: str) -> None:
-    print(f"{row.name:<28} FAILED {reason}", flush=True)
+    print(f"{row.name:<30} FAILED {reason}", flush=True)

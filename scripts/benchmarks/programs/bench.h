@@ -5,11 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
-static void ready(void)
+__attribute__((noipa)) static void ready(void)
 {
 }
 
-static int done(unsigned long result)
+__attribute__((noipa)) static int done(unsigned long result)
 {
     printf("RESULT %lu\n", result);
     return 0;

@@ -1,6 +1,26 @@
 """The rows of the table, one module per topic."""
 
-from . import breakpoints, heap, processes, start_up, stepping, syscalls, transfers, watchpoints
+from . import (
+    breakpoints,
+    conditions,
+    heap,
+    processes,
+    start_up,
+    stepping,
+    syscalls,
+    transfers,
+    watchpoints,
+)
 
-TOPICS = (start_up, stepping, breakpoints, transfers, processes, syscalls, watchpoints, heap)
+TOPICS = (
+    start_up,
+    stepping,
+    breakpoints,
+    conditions,
+    transfers,
+    processes,
+    syscalls,
+    watchpoints,
+    heap,
+)
 ROWS = [row for topic in TOPICS for row in topic.ROWS]

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from ..measures import Rate
+from ..measures import LONG, Rate
 from ..row import AtLeast, Row
-from .breakpoints import FALSE_UNTIL_THE_END
+from .conditions import false_condition
 from .stepping import LINES_PER_PASS, NEXT, STEPI
-from .watchpoints import SECONDS, against_software
+from .watchpoints import against_software
 
 
 def rows_for(board: str) -> list[Row]:
     rows = [
         against_software("watch-global", "elsewhere", ("watch area.big[0]",), goal=1000),
-        Row("stepi", "steps/s", Rate(STEPI, SECONDS), AtLeast(1.0)),
-        Row("next", "lines/s", Rate(NEXT, SECONDS, units=LINES_PER_PASS), AtLeast(1.0)),
+        Row("stepi", "steps/s", Rate(STEPI, LONG), AtLeast(1.0)),
+        Row("next", "lines/s", Rate(NEXT, LONG, units=LINES_PER_PASS), AtLeast(1.0)),
     ]
-    if board != "riscv64":  # those goals are for a kernel with no triggers and no single step
-        rows = [replace(row, goal=None) for row in rows]
-    condition = Rate(FALSE_UNTIL_THE_END, SECONDS)
+    if board != "riscv64":  # the watch's goal is for a kernel with no triggers
+        rows = [replace(row, goal=AtLeast(1.0)) for row in rows]
+    condition = Rate(false_condition("local", "O0", "1"), LONG)
     return [*rows, Row("condition-1-thread", "hits/s", condition, AtLeast(100))]

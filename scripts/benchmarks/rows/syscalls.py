@@ -25,6 +25,7 @@ EIGHT_BREAKPOINTS = [f"break rare{index}" for index in reversed(range(8))]
 
 ROWS = [
     Row("catch-syscall", "calls/s", Rate(CAUGHT), AtLeast(1)),
+    # No goals: this is the price of following calls, to see writes that gdbserver misses.
     Row("syscall-with-watch", "us/call", cost_with("watch watched")),
     Row("syscall-with-8-breaks", "us/call", cost_with(*EIGHT_BREAKPOINTS)),
 ]
