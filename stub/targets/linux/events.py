@@ -95,6 +95,8 @@ def _on_signal(thread: LinuxThread, number: int, policy: Policy) -> list[Stop]:
     info = thread.siginfo = ptrace.get_siginfo(thread.tid)
     was_testing = _leave_pad(thread)
     if siginfo.is_from_perf(info):
+        if was_testing:  # the condition reads watched memory, and would do so again: test it here
+            return on_breakpoint(thread, thread.pc)
         return on_hits(thread, thread.triggers.fired() if thread.triggers else [], [], policy)
     if number == SIGSEGV and thread.known_mask & siginfo.bit(number):
         info = _unmerge_fault(thread, info)
