@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from stub.monitor import debug, heap, patch, perf, points, threads
+from stub.monitor import debug, heap, patch, perf, points, threads, tracepoints
 from stub.monitor.command import Command, CommandError, Context, Report
 
 __all__ = ["CommandError", "Context", "Report", "find", "run"]
@@ -24,6 +24,7 @@ def _exit(context: Context, _: str) -> Report:
 _COMMANDS = (
     Command("help", "", "Show this list", _help),
     *points.COMMANDS,
+    *tracepoints.COMMANDS,
     *perf.COMMANDS,
     *threads.COMMANDS,
     *patch.COMMANDS,

@@ -1,15 +1,20 @@
 """What one connected client has said and selected. Every handler is given this."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from stub.rsp.syntax import BadPacket
 from stub.targets import File, Process, Target, Thread
 from stub.targets.arch import Architecture
 from stub.targets.requests import ALL, ANY, Launch, ThreadId
 from stub.targets.stops import Stop
+
+if TYPE_CHECKING:
+    from stub.rsp.tracing.files import Download
+    from stub.targets.tracing.experiment import Tracing
+    from stub.targets.tracing.frames import Frame
 
 ANY_THREAD = ThreadId(ANY, ANY)
 
@@ -22,7 +27,14 @@ class ServerState:
     launch: Launch
     disabled_packets: frozenset[str] = frozenset()
     no_kill: bool = False
+    serves_again: bool = True  # after this client
     exit_requested: bool = False
+
+
+class SelectedFrame(NamedTuple):
+    number: int
+    frame: "Frame"
+    arch: Architecture
 
 
 class OpenFile(NamedTuple):
@@ -66,6 +78,17 @@ class Client:
     unlisted_threads: list[ThreadId] = field(default_factory=list)
     files: dict[int, OpenFile] = field(default_factory=dict)
     file_system: int = 0
+
+    # While there is one, it stands in for the process's registers and memory.
+    trace_frame: SelectedFrame | None = None
+    unlisted_definitions: Iterator[bytes] = field(default_factory=lambda: iter(()))
+    download: "Download | None" = None
+
+    @property
+    def tracing(self) -> "Tracing":
+        if self.target.tracing is None:
+            raise BadPacket("this target cannot be traced")
+        return self.target.tracing
 
     def thread(self, pattern: ThreadId | None = None) -> Thread:
         pattern = pattern or self.selected

@@ -1,5 +1,6 @@
 """The target description. gdb fetches it 4 KiB at a time, so it says nothing that is a default."""
 
+import re
 from functools import cache
 from itertools import groupby
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -18,7 +19,9 @@ def describe(arch: Architecture, with_registers: bool) -> bytes:
         # A feature is in two parts where only the first belongs to the assumed layout.
         for name, parts in groupby(arch.register_file.features, lambda feature: feature.name):
             target.append(_feature(name, list(parts)))
-    return tostring(target, encoding="unicode").replace(" />", "/>").encode()
+    text = tostring(target, encoding="unicode").replace(" />", "/>")
+    # `tsave` copies it into a trace file, where gdb reads no line of 1,000 bytes.
+    return re.sub(r"(.{900}[^>]*>)", "\\1\n", text).encode()
 
 
 def _feature(name: str, parts: list[Feature]) -> Element:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from html import escape as escape_markup
 
+from stub.rsp import tracing
 from stub.rsp.client import Client
 from stub.rsp.description import describe
 from stub.rsp.framing import PACKET_SIZE, escape, unescape
@@ -83,6 +84,7 @@ READERS: dict[bytes, Callable[[Client, bytes], bytes]] = {
     b"libraries-svr4": _libraries,
     b"exec-file": _executable,
     b"osdata": _os_data,
+    b"traceframe-info": tracing.handler("frames.contents"),
     b"auxv": lambda client, _: client.process().auxv(),
     b"siginfo": lambda client, _: client.thread().read_siginfo(),
 }

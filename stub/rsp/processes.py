@@ -89,10 +89,22 @@ def _after_leaving(client: Client, pid: int) -> None:
 
 def detach(client: Client, arguments: bytes) -> bytes:
     pid = _named(client, arguments.removeprefix(b";")).pid
+    if _trace_goes_on(client, pid):
+        say(f"Disconnected tracing is on, so process {pid} stays attached")
+        client.target.resume([Action(ThreadId(pid, ALL), Motion.CONTINUE)])
+        client.hanging_up = True
+        return OK
     say(f"Detaching from process {pid}")
     client.target.detach(pid)
     _after_leaving(client, pid)
     return OK
+
+
+def _trace_goes_on(client: Client, pid: int) -> bool:
+    tracing = client.target.tracing
+    if tracing is None or not client.server.serves_again:
+        return False
+    return tracing.experiment.outlasts_client and tracing.is_running_in(pid)
 
 
 def _kill(client: Client, process: Process) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from stub.rsp.client import Client
 from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number
 from stub.targets import Thread
+from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 
 
-def _known_to(client: Client, thread: Thread) -> Sequence[Register]:
-    arch = thread.process.arch
+def known_registers(client: Client, arch: Architecture) -> Sequence[Register]:
     file = arch.register_file
     return file.registers if client.reads_description_of(arch) else file.assumed_registers
 
@@ -24,12 +24,12 @@ def _numbered(thread: Thread, text: bytes) -> Register:
 
 def read_all(client: Client, _: bytes) -> bytes:
     thread = client.thread()
-    return hexlify(b"".join(thread.read_registers(_known_to(client, thread))))
+    return hexlify(b"".join(thread.read_registers(known_registers(client, thread.process.arch))))
 
 
 def write_all(client: Client, arguments: bytes) -> bytes:
     thread, data = client.thread(), hex_bytes(arguments)
-    registers = _known_to(client, thread)
+    registers = known_registers(client, thread.process.arch)
     size = sum(register.size for register in registers)
     if len(data) != size:
         raise BadPacket(f"the registers take {size} bytes, not {len(data)}")

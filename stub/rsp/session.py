@@ -40,6 +40,7 @@ class Session:
         self._decoder = decoder
         self._target = target
         self._packets = table.available(self.client)
+        self._packets_in_frame = self._packets | table.IN_TRACE_FRAME
         self._last_sent = b""
         self._prepared: tuple[bytes, bytes] | None = None
         target.policy.become(Policy(execs=True))
@@ -73,7 +74,7 @@ class Session:
         if logs := remote_log.isEnabledFor(DEBUG):
             remote_log.debug("<- %.*r", _LOGGED, payload)
         name, arguments = (_split_usual if len(payload) < SHORT else _split)(payload)
-        entry = self._packets.get(name)
+        entry = (self._packets_in_frame if self.client.trace_frame else self._packets).get(name)
         try:
             reply = entry.handler(self.client, arguments) if entry else UNSUPPORTED
         except (BadPacket, TargetError) as error:

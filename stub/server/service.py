@@ -65,6 +65,7 @@ class _Service:
         self._endpoint = endpoint
         self._console = console
         self._state = ServerState(settings.launch, settings.disabled_packets, settings.no_kill)
+        self._state.serves_again = not (settings.once or endpoint.is_stdio)
         self._stays_without_processes = settings.multi
         self._first_child: int | None = None
         self._exit_status = 0
@@ -110,7 +111,7 @@ class _Service:
         while connection := await self._next_client(clients):
             with closing(connection):
                 await self._serve(connection)
-            last = self._settings.once or self._endpoint.is_stdio or self._state.exit_requested
+            last = not self._state.serves_again or self._state.exit_requested
             if last or self._is_idle():
                 return
             self._target.forget_client()

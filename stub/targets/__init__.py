@@ -3,7 +3,7 @@
 import os
 from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from stub.targets.activity import BlockedCall, Count, Usage
 from stub.targets.arch import Architecture
@@ -11,6 +11,9 @@ from stub.targets.arch.registers import Register
 from stub.targets.requests import EVERY_THREAD, Action, Launch, Point, Policy, Script, ThreadId
 from stub.targets.stops import Stop
 from stub.targets.workshop import Workshop
+
+if TYPE_CHECKING:
+    from stub.targets.tracing.experiment import Tracing
 
 
 class TargetError(Exception):
@@ -134,6 +137,10 @@ class Target(Protocol):
     @property
     def wakeup_fd(self) -> int | None:
         """Readable when `advance` has work to do."""
+
+    @property
+    def tracing(self) -> "Tracing | None":
+        """None if nothing can run."""
 
     @property
     def processes(self) -> Mapping[int, Process]: ...

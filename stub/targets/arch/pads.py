@@ -28,6 +28,17 @@ class SavedFlags(NamedTuple):
         return value
 
 
+class Transaction(NamedTuple):
+    """A pad's unfinished changes to memory of ours, which a rollback must undo."""
+
+    # A word to clear, last of all.
+    lock: int
+    # Words to restore, each from the one that follows it.
+    cells: tuple[int, ...] = ()
+    # The lock has not been taken unless this register is zero.
+    unless: str | None = None
+
+
 class Origin(NamedTuple):
     """How to turn a thread that stands in a pad back into one that stands in the program."""
 
@@ -43,6 +54,9 @@ class Origin(NamedTuple):
     assigned: tuple[tuple[str, int], ...] = ()
     # Half way through an indirect call: `pc` is an offset from this register.
     pc_base: str | None = None
+    transaction: Transaction | None = None
+    # Still `testing`, but the point has had its turn.
+    done: bool = False
 
     def registers(
         self, arch: Architecture, read: RegisterReader, load: Callable[[int], int]
@@ -88,3 +102,9 @@ class Site(Protocol):
         """
 
     def build(self, address: int) -> Pad: ...
+
+
+class Recipe(Protocol):
+    """What a pad is to do. Equal recipes give the same code, so one serves as a key."""
+
+    def examine(self, arch: Architecture, address: int, code: bytes) -> Site: ...

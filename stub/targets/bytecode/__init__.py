@@ -1,4 +1,4 @@
-"""gdb's agent expressions: the conditions and commands of breakpoints, run in the stub."""
+"""gdb's agent expressions: the conditions and actions of points, run in the stub."""
 
 from typing import Literal, Protocol
 
@@ -7,6 +7,10 @@ from stub.targets import TargetError
 
 class BytecodeError(TargetError):
     """An expression is malformed, or failed while it ran."""
+
+
+class Unreadable(BytecodeError):
+    """An expression has followed a pointer to no memory."""
 
 
 class Machine(Protocol):
@@ -24,6 +28,15 @@ class Machine(Protocol):
         """May return fewer bytes than asked, or raise TargetError."""
 
     def output(self, data: bytes) -> None: ...
+
+
+class TraceMachine(Machine, Protocol):
+    """What a tracepoint's expressions can use besides."""
+
+    def record_memory(self, address: int, length: int, until_zero: bool) -> None: ...
+    def variable(self, number: int) -> int: ...
+    def set_variable(self, number: int, value: int) -> None: ...
+    def record_variable(self, number: int) -> None: ...
 
 
 def low_bits(value: int, bits: int) -> int:
@@ -44,5 +57,5 @@ def fetch(machine: Machine, address: int, length: int, at_least: int) -> bytes:
     except TargetError:
         data = b""
     if len(data) < at_least:
-        raise BytecodeError(f"cannot read memory at {address + len(data):#x}")
+        raise Unreadable(f"cannot read memory at {address + len(data):#x}")
     return data

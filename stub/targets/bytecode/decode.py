@@ -1,11 +1,12 @@
 """Bytes to a checked program, which an interpreter or a compiler can run without checks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from stub.targets.bytecode import BytecodeError
-from stub.targets.bytecode.opcodes import JUMPS, SHAPES, UNSUPPORTED, Op
+from stub.targets.bytecode.opcodes import JUMPS, SHAPES, UNSUPPORTED, UNSUPPORTED_IN_BREAKPOINTS, Op
 from stub.targets.bytecode.printf import Format, parse_format
 
 MAX_LENGTH = 16384
@@ -37,13 +38,13 @@ class _Encoded(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def decode(code: bytes) -> Program:
+def decode(code: bytes, tracing: bool = False) -> Program:
     """Check an expression. Cached, because gdb sends every condition again at each resume."""
     if not code:
         raise BytecodeError("the expression is empty")
     if len(code) > MAX_LENGTH:
         raise BytecodeError(f"the expression has {len(code)} bytes: the limit is {MAX_LENGTH}")
-    encoded = _split(code)
+    encoded = _split(code, UNSUPPORTED if tracing else UNSUPPORTED_IN_BREAKPOINTS)
     depths = _stack_depths(encoded)
     indices = {offset: index for index, offset in enumerate(sorted(depths))}
     instructions = []
@@ -54,17 +55,16 @@ def decode(code: bytes) -> Program:
     return Program(tuple(instructions), max(depths.values()))
 
 
-def _split(code: bytes) -> dict[int, _Encoded]:
+def _split(code: bytes, unsupported: Mapping[int, str]) -> dict[int, _Encoded]:
     encoded = {}
     offset = 0
     while offset < len(code):
-        encoded[offset] = _parse(code, offset)
+        encoded[offset] = _parse(code, offset, _opcode(code[offset], offset, unsupported))
         offset = encoded[offset].end
     return encoded
 
 
-def _parse(code: bytes, offset: int) -> _Encoded:
-    op = _opcode(code[offset], offset)
+def _parse(code: bytes, offset: int, op: Op) -> _Encoded:
     end = offset + 1
 
     def take(count: int) -> bytes:
@@ -83,10 +83,10 @@ def _parse(code: bytes, offset: int) -> _Encoded:
     return _Encoded(op, operand, text, end)
 
 
-def _opcode(byte: int, offset: int) -> Op:
-    if byte in UNSUPPORTED:
+def _opcode(byte: int, offset: int, unsupported: Mapping[int, str]) -> Op:
+    if byte in unsupported:
         raise BytecodeError(
-            f"opcode {byte:#04x} at offset {offset}: no support for {UNSUPPORTED[byte]}"
+            f"opcode {byte:#04x} at offset {offset}: no support for {unsupported[byte]}"
         )
     if byte not in SHAPES:
         raise BytecodeError(f"unknown opcode {byte:#04x} at offset {offset}")

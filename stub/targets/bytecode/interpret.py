@@ -3,8 +3,9 @@
 import operator
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import cast
 
-from stub.targets.bytecode import BytecodeError, Machine, fetch, low_bits, sign_extend
+from stub.targets.bytecode import BytecodeError, Machine, TraceMachine, fetch, low_bits, sign_extend
 from stub.targets.bytecode.decode import Instruction, Program
 from stub.targets.bytecode.opcodes import CONSTANT_SIZES, REFERENCE_SIZES, Op
 from stub.targets.bytecode.printf import render
@@ -135,6 +136,30 @@ def _printf(instruction: Instruction) -> _Step:
     return step
 
 
+def _tracing(
+    act: Callable[[list[int], TraceMachine, int], None], instruction: Instruction
+) -> _Step:
+    """Only a tracepoint's programs are decoded with these opcodes."""
+    return lambda stack, machine: act(stack, cast(TraceMachine, machine), instruction.operand)
+
+
+def _record_range(until_zero: bool, stack: list[int], machine: TraceMachine, _: int) -> None:
+    length = stack.pop()
+    machine.record_memory(stack.pop(), length, until_zero)
+
+
+_TRACING: dict[Op, Callable[[list[int], TraceMachine, int], None]] = {
+    Op.TRACE: partial(_record_range, False),
+    Op.TRACENZ: partial(_record_range, True),
+    **dict.fromkeys(
+        (Op.TRACE_QUICK, Op.TRACE16),
+        lambda stack, machine, length: machine.record_memory(stack[-1], length, False),
+    ),
+    Op.GETV: lambda stack, machine, number: stack.append(machine.variable(number)),
+    Op.SETV: lambda stack, machine, number: machine.set_variable(number, stack[-1]),
+    Op.TRACEV: lambda stack, machine, number: machine.record_variable(number),
+}
+
 # A shift by 64 or more moves every bit out, as in gdb's own arithmetic.
 _ARITHMETIC: dict[Op, Callable[[int, int], int]] = {
     Op.ADD: operator.add,
@@ -157,6 +182,7 @@ _ARITHMETIC: dict[Op, Callable[[int, int], int]] = {
 
 _BUILDERS: dict[Op, Callable[[Instruction], _Step]] = {
     **{op: partial(_binary, function) for op, function in _ARITHMETIC.items()},
+    **{op: partial(_tracing, act) for op, act in _TRACING.items()},
     **dict.fromkeys(CONSTANT_SIZES, _constant),
     **dict.fromkeys(REFERENCE_SIZES, _reference),
     Op.LOG_NOT: partial(_unary, operator.not_),

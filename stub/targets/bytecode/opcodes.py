@@ -15,6 +15,8 @@ class Op(IntEnum):
     LSH = 0x09
     RSH_SIGNED = 0x0A
     RSH_UNSIGNED = 0x0B
+    TRACE = 0x0C
+    TRACE_QUICK = 0x0D
     LOG_NOT = 0x0E
     BIT_AND = 0x0F
     BIT_OR = 0x10
@@ -40,6 +42,11 @@ class Op(IntEnum):
     POP = 0x29
     ZERO_EXT = 0x2A
     SWAP = 0x2B
+    GETV = 0x2C
+    SETV = 0x2D
+    TRACEV = 0x2E
+    TRACENZ = 0x2F
+    TRACE16 = 0x30
     PICK = 0x32
     ROT = 0x33
     PRINTF = 0x34
@@ -54,6 +61,8 @@ class Shape(NamedTuple):
 
 
 JUMPS = (Op.IF_GOTO, Op.GOTO)
+RECORDING = (Op.TRACE, Op.TRACE_QUICK, Op.TRACE16, Op.TRACENZ, Op.TRACEV)
+VARIABLES = (Op.GETV, Op.SETV, Op.TRACEV)
 REFERENCE_SIZES = {Op.REF8: 1, Op.REF16: 2, Op.REF32: 4, Op.REF64: 8}
 CONSTANT_SIZES = {Op.CONST8: 1, Op.CONST16: 2, Op.CONST32: 4, Op.CONST64: 8}
 _BINARY = (
@@ -78,11 +87,19 @@ SHAPES = {
     Op.PICK: Shape(1, 1, 2),
     Op.ROT: Shape(0, 3, 3),
     Op.PRINTF: Shape(1, 2, 0),
+    Op.TRACE: Shape(0, 2, 0),
+    Op.TRACENZ: Shape(0, 2, 0),
+    Op.TRACE_QUICK: Shape(1, 1, 1),
+    Op.TRACE16: Shape(2, 1, 1),
+    Op.GETV: Shape(2, 0, 1),
+    Op.SETV: Shape(2, 1, 1),
+    Op.TRACEV: Shape(2, 0, 0),  # the manual has it push a value, but gdb's code expects none
 }
 
 # Opcodes that gdb defines and trapline does not run, with what they are for.
-UNSUPPORTED = {
-    **dict.fromkeys((0x01, 0x1B, 0x1C, 0x1D, 0x1E, 0x1F), "floating point"),
-    **dict.fromkeys((0x0C, 0x0D, 0x2F, 0x30), "tracing"),
-    **dict.fromkeys((0x2C, 0x2D, 0x2E), "trace state variables"),
+UNSUPPORTED = dict.fromkeys((0x01, 0x1B, 0x1C, 0x1D, 0x1E, 0x1F), "floating point")
+UNSUPPORTED_IN_BREAKPOINTS: dict[int, str] = {
+    **UNSUPPORTED,
+    **dict.fromkeys(RECORDING, "tracing in a breakpoint"),
+    **dict.fromkeys(VARIABLES, "trace state variables in a breakpoint"),
 }

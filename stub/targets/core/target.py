@@ -14,6 +14,7 @@ from stub.targets.stops import Signalled, Stop
 
 class CoreTarget:
     wakeup_fd = None
+    tracing = None
 
     def __init__(self, path: bytes, program: bytes = b"") -> None:
         """`program` is a copy of the executable, if that is not where the core says."""

@@ -2,6 +2,7 @@
 
 from stub.targets.arch.triggers import Trigger, TriggerKind
 from stub.targets.linux.points import watches
+from stub.targets.linux.points.records import Agent
 from stub.targets.linux.points.scripts import should_stop
 from stub.targets.linux.thread import LinuxThread
 from stub.targets.requests import Motion, Policy
@@ -15,6 +16,9 @@ def on_breakpoint(thread: LinuxThread, address: int) -> list[Stop]:
     records = [r for r in space.planner.breakpoints.get(address, ()) if r.inserted]
     if any(record.hook for record in records):
         space.libraries_changed()
+    agents = [record.agent for record in records if record.agent]
+    if agents:
+        _let_agents_act(thread, agents)
     stopping = [record for record in records if not record.own and should_stop(thread, record)]
     if stopping:
         thread.face_breakpoint()
@@ -22,9 +26,20 @@ def on_breakpoint(thread: LinuxThread, address: int) -> list[Stop]:
     if space.ranges.has_left(thread, address):
         thread.face_breakpoint()
         return [Stepped(thread.id)]
+    if agents:
+        thread.acted_at = None
     if not (space.arch.triggers.resume_flag and all(record.triggers for record in records)):
         thread.passing = address
     return []
+
+
+def _let_agents_act(thread: LinuxThread, agents: list[Agent]) -> None:
+    """Once for each pass, though a thread that is stopped here faces the point again."""
+    here = (thread.pc, thread.get(thread.process.arch.sp))
+    if thread.acted_at != here:
+        thread.acted_at = here
+        for agent in agents:
+            agent.act(thread)
 
 
 def on_hits(
@@ -61,6 +76,8 @@ def on_step(
     thread: LinuxThread, fired: list[Trigger], hits: list[watches.Hit], policy: Policy
 ) -> list[Stop]:
     thread.passing = None
+    if collector := thread.process.space.collector:
+        collector.stepped(thread)
     if (fired or hits) and (stops := on_hits(thread, fired, hits, policy)):
         return stops
     request = thread.request

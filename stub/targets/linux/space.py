@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from mmap import PROT_EXEC
+from typing import TYPE_CHECKING
 
 from stub.targets import Region, TargetError
 from stub.targets.arch import Architecture
@@ -25,6 +26,9 @@ from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.linux.tracer import Tracer
 from stub.targets.spans import holding, overlapping, span
 
+if TYPE_CHECKING:
+    from stub.targets.linux.tracing.collector import Collector
+
 _SEARCHED_FOR_SYSCALL = 1 << 22
 
 
@@ -44,6 +48,7 @@ class AddressSpace:
         self.planner = Planner(self)
         self.cover = Cover(self)
         self.supervisor = Supervisor(self)
+        self.collector: Collector | None = None  # of the latest trace
         self.layout_is_stale = False
         # Whether every system call must be seen, for the sake of the points.
         self.traced = False
@@ -110,15 +115,18 @@ class AddressSpace:
         )
 
     def _needs_calls(self, record: Record) -> bool:
-        return record.mechanism == "guard" or (self.options.rewrites and not record.hook)
+        return record.mechanism == "guard" or (self.options.rewrites and record.may_be_rewritten)
 
     def stop_free_runners(self) -> None:
         self.tracer.pause([t for t in self.tracer.running if t in self.threads and not t.leashed])
 
     def stop_user_code(self) -> None:
         """Leave running only the threads that are in a call whose exit we will see."""
+        self.tracer.pause(self.in_user_code())
+
+    def in_user_code(self) -> list[LinuxThread]:
         running = (thread for thread in self.tracer.running if thread in self.threads)
-        self.tracer.pause([t for t in running if t.place not in (Place.ENTRY, Place.MIDWAY)])
+        return [t for t in running if t.place not in (Place.ENTRY, Place.MIDWAY)]
 
     def inherit(self, parent: LinuxThread, child: LinuxThread) -> None:
         """Account for what a fork has copied. Guards were open, and scratch is not copied."""
@@ -134,6 +142,8 @@ class AddressSpace:
         self.threads.pop(thread, None)
         self.supervisor.forget(thread)
         self.ranges.end(thread)
+        if self.collector:
+            self.collector.stepping.pop(thread, None)
         self.sandboxes.forget(thread)
         self.cover.rseq.forget(thread)
         if not self.threads:
@@ -146,6 +156,8 @@ class AddressSpace:
         self.cover.settle()
         for thread in list(self.cover.rseq.suspended):
             self.cover.rseq.restore(thread)
+        if self.collector:
+            self.collector.abandon()
         self.unmap_scratch()
         self.unmap_pads()
 

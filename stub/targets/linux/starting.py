@@ -33,6 +33,9 @@ def prepare(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
     """Put the points in place for these threads to run. False, as for `start`."""
     if not space.tracer.running:
         space.traps.forget_lifted()
+    if space.collector:
+        for thread in threads:
+            _pass_agents(space, thread)
     cover = space.cover
     one_step = len(threads) == 1 and not space.tracer.running and _makes_one_step(threads[0])
     while True:
@@ -40,6 +43,8 @@ def prepare(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
         ready_to_step = _has_claims(space, threads) and space.supervisor.claim(threads)
         if not cover.settle():
             return False
+        if space.collector and space.collector.unload():
+            continue
         consistent = not space.layout_is_stale and (ready_to_step or not cover.exposed)
         if consistent and all(_arm(space, thread) for thread in threads):
             break
@@ -51,6 +56,18 @@ def prepare(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
 def _makes_one_step(thread: LinuxThread) -> bool:
     has_flag = thread.process.arch.triggers.resume_flag is not None
     return has_flag and thread.is_to_step() and not thread.outbox
+
+
+def _pass_agents(space: AddressSpace, thread: LinuxThread) -> None:
+    """If the breakpoint that a thread was stopped at has gone, nothing there is due a turn."""
+    if thread.acted_at is None:
+        return
+    address, sp = thread.acted_at
+    if (thread.pc, thread.get(space.arch.sp)) != (address, sp):
+        if thread.get(space.arch.sp) >= sp:  # or else it is in a call, and will be back
+            thread.acted_at = None
+    elif not any(r.inserted and not r.own for r in space.planner.breakpoints.get(address, ())):
+        thread.passing, thread.acted_at = address, None
 
 
 def _has_claims(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:

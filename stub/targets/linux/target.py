@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from signal import SIGTRAP
+from typing import TYPE_CHECKING
 
 from stub.diagnostics import say
 from stub.targets import FileSystem, Table, TargetError
@@ -20,6 +21,9 @@ from stub.targets.requests import EVERY_THREAD, Action, Launch, Policy, ThreadId
 from stub.targets.stops import Signalled, Stepped, Stop
 from stub.targets.workshop import Workshop
 
+if TYPE_CHECKING:
+    from stub.targets.linux.tracing.runs import LinuxTracing
+
 
 class LinuxTarget:
     """All calls must come from the thread that created it, and before any other is started."""
@@ -30,12 +34,21 @@ class LinuxTarget:
         self._launcher = Launcher(options.program_output_fd, options.terminal_owner)
         self._family = Family(options, self.policy, self._let_go)
         self._control = RunControl(self._family, self.policy)
+        self._tracing: LinuxTracing | None = None
         self._own_files = ProcessFiles(None)
         self.wakeup_fd = self._family.tracer.wakeup_fd
         self.interrupt = self._control.interrupt
         self.advance = self._control.advance
         self.next_stop = self._control.next_stop
         self.forget_client()
+
+    @property
+    def tracing(self) -> "LinuxTracing":
+        if self._tracing is None:
+            from stub.targets.linux.tracing.runs import LinuxTracing
+
+            self._tracing = LinuxTracing(self._family, self._control)
+        return self._tracing
 
     @property
     def processes(self) -> Mapping[int, LinuxProcess]:
@@ -136,6 +149,8 @@ class LinuxTarget:
         )
         self.policy.become(unattended)
         self._control.forget_client()
+        if self._tracing:
+            self._tracing.forget_client()
         for process in list(self.processes.values()):
             if process.pid in self.processes:
                 self._forget_client_of(process)

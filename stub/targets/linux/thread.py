@@ -101,6 +101,8 @@ class LinuxThread:
         self.mask_to_restore: int | None = None
         self.known_mask = 0
         self.passing: int | None = None  # a breakpoint that has had its turn and must be passed
+        # The PC and SP at a reported breakpoint where an agent has already acted.
+        self.acted_at: tuple[int, int] | None = None
         self.detour: int | None = None  # a copy of its next instruction, to run instead
         self.careful_steps = 0  # to make without data triggers, looking at each access first
         self.triggers: ThreadTriggers | None = None
@@ -229,7 +231,9 @@ class LinuxThread:
                 self.set(flags, value ^ 1 << bit)
 
     def is_to_step(self) -> bool:
-        """Whether the client's request calls for a step just now."""
+        """Whether the client's request, or a trace, calls for a step just now."""
+        if (collector := self.process.space.collector) and self in collector.stepping:
+            return True
         if self.request is None or self.request.motion is not Motion.STEP:
             return False
         return not self.process.space.ranges.runs_free(self)

@@ -7,7 +7,8 @@ from stub.targets.arch import Architecture
 from stub.targets.arch.pads import NoPad, Site
 from stub.targets.bytecode.decode import Program
 from stub.targets.pads.backend import Backend
-from stub.targets.pads.site import detour_site, pad_site
+from stub.targets.pads.conditions import Testing
+from stub.targets.pads.site import Work, detour_site, pad_site
 
 # How much of the program to pass as `code`, where there is so much.
 CODE_LENGTH = 64
@@ -23,7 +24,11 @@ _BACKENDS = {
 
 def examine(arch: Architecture, address: int, code: bytes, conditions: Sequence[Program]) -> Site:
     """A pad that traps if any condition is true or has no value, and otherwise goes on."""
-    return pad_site(arch, _backend(arch), address, code, conditions)
+    return examine_work(arch, address, code, Testing(conditions))
+
+
+def examine_work(arch: Architecture, address: int, code: bytes, work: Work) -> Site:
+    return pad_site(arch, _backend(arch), address, code, work)
 
 
 def examine_detour(arch: Architecture, address: int, code: bytes) -> Site:

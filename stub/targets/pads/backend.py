@@ -38,6 +38,20 @@ class Emitter(Protocol):
     def load(self, target: int, size: int) -> None:
         """Replace an address with the unsigned value there."""
 
+    def fetch(self, target: int, base: int, offset: int, size: int) -> None:
+        """The offset is from -1 to 2047, here and in `store`."""
+
+    def store(self, source: int, base: int, offset: int, size: int) -> None: ...
+
+    def publish(self, source: int, address: int) -> None:
+        """Store a word, with the last instruction, and after every earlier access."""
+
+    def try_lock(self, busy: int, address: int) -> None:
+        """Make a zero word non-zero, before any later access. It may fail for no reason.
+
+        `busy` holds 1, and turns to 0 with the very instruction that takes the lock.
+        """
+
     def binary(self, op: Op, target: int, source: int) -> None:
         """A divisor is never zero. A shift takes its count modulo 64."""
 

@@ -3,7 +3,7 @@
 Each depth of the stack has a register of its own. A constant stays out of it for as long as it can.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -28,7 +28,7 @@ _ARITHMETIC = (*_BINARY, Op.LOG_NOT, Op.BIT_NOT, Op.EXT, Op.ZERO_EXT)
 
 
 class ConditionCompiler:
-    """Its code goes to `stop` if a condition is true or has no value, and else falls through."""
+    """Its code goes to `stop` if an expression fails, for the interpreter to find out how."""
 
     def __init__(
         self,
@@ -46,7 +46,8 @@ class ConditionCompiler:
         # None stands for a value that is in its register.
         self._stack: list[int | None] = []
 
-    def compile(self, program: Program) -> None:
+    def compile(self, program: Program, if_true: Label | None) -> None:
+        """Fall through if the value is zero or, without `if_true`, whatever it is."""
         instructions = program.instructions
         labels = {i.operand: Label() for i in instructions if i.op in JUMPS}
         done = Label()
@@ -62,7 +63,7 @@ class ConditionCompiler:
                     raise NoPad("the condition has a loop")
                 self._go(op, labels[operand])
             elif op is Op.END:
-                self._end(done if index + 1 < len(instructions) else None)
+                self._end(if_true, done if index + 1 < len(instructions) else None)
             elif not self._fold(instruction):
                 self._compute(op, operand)
         self._listing.place(done)
@@ -74,10 +75,10 @@ class ConditionCompiler:
         else:
             self._jump(label)
 
-    def _end(self, done: Label | None) -> None:
-        if self._stack:
-            self._emitter.branch(self._pop(), self._stop, if_zero=False)
-        else:
+    def _end(self, if_true: Label | None, done: Label | None) -> None:
+        if if_true and self._stack:
+            self._emitter.branch(self._pop(), if_true, if_zero=False)
+        elif if_true:
             self._jump(self._stop)
         self._stack = []
         if done:
@@ -190,3 +191,24 @@ class ConditionCompiler:
 
 def _needs_no_check(op: Op, right: int) -> bool:
     return right < _BITS if op in _SHIFTS else right != 0 or op not in _DIVISIONS
+
+
+class Testing:
+    """The work of a breakpoint's pad: to stop if any condition is true or has no value."""
+
+    spare_registers = 0
+    has_effects = False
+
+    def __init__(self, conditions: Sequence[Program]) -> None:
+        self.programs = conditions
+
+    def compile(
+        self,
+        listing: Listing,
+        emitter: Emitter,
+        frame: Frame,
+        jump: Callable[[Label], None],
+        stop: Label,
+    ) -> None:
+        for program in self.programs:
+            ConditionCompiler(listing, emitter, frame, jump, stop).compile(program, if_true=stop)

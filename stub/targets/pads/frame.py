@@ -37,13 +37,13 @@ class Frame:
         flags = emitter.save_flags(self._flags_offset)
         listing.origin = self._inside = listing.origin._replace(flags=flags)
 
-    def leave(self) -> None:
-        self._listing.origin = self._inside
+    def leave(self, done: bool = False) -> None:
+        self._listing.origin = self._inside._replace(done=done)
         self._emitter.restore_flags(self._flags_offset)
         for register, offset in self._offsets.items():
             self._emitter.restore(register, offset)
         self._emitter.move_stack(self._size)
-        self._listing.origin = self._outside
+        self._listing.origin = self._outside._replace(done=done)
 
     def read(self, target: int, number: int) -> None:
         """Fetch the value that the register with gdb's `number` had at the site."""

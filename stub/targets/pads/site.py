@@ -1,16 +1,36 @@
-"""The layout of a pad: the test, the copies, the jump back, and out of the way, the stop."""
+"""The layout of a pad: its work, the copies, the jump back, and out of the way, the stop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 from stub.targets.arch import Architecture
 from stub.targets.arch.pads import NoPad, Pad, Site
 from stub.targets.bytecode.decode import Program
-from stub.targets.pads.backend import Backend
-from stub.targets.pads.conditions import ConditionCompiler
+from stub.targets.pads.backend import Backend, Emitter
 from stub.targets.pads.frame import Frame
 from stub.targets.pads.listing import Label, Listing, aligned, overlap
+
+
+class Work(Protocol):
+    """What a pad does before it runs the program's instructions."""
+
+    programs: Sequence[Program]
+    # How many of the emitter's last slots it keeps for itself.
+    spare_registers: int
+    # Whether it must not be done twice for one pass.
+    has_effects: bool
+
+    def compile(
+        self,
+        listing: Listing,
+        emitter: Emitter,
+        frame: Frame,
+        jump: Callable[[Label], None],
+        stop: Label,
+    ) -> None:
+        """Fall through to go on with the program, or go to `stop` to leave the pass to the stub."""
 
 
 @dataclass
@@ -52,24 +72,22 @@ def detour_site(arch: Architecture, backend: Backend, address: int, code: bytes)
     return _Site(listing, backend, covered, len(listing))
 
 
-def pad_site(
-    arch: Architecture, backend: Backend, address: int, code: bytes, conditions: Sequence[Program]
-) -> Site:
+def pad_site(arch: Architecture, backend: Backend, address: int, code: bytes, work: Work) -> Site:
     if not backend.emitter:
         raise NoPad(f"there are no pads for {arch.gdb_name} programs")
     listing = _listing(arch, backend, address)
     emitter = backend.emitter(listing)
-    depth = max((program.max_depth for program in conditions), default=0)
-    if depth > len(emitter.slots):
-        raise NoPad(f"the condition holds {depth} values at once, and a pad {len(emitter.slots)}")
-    frame, stopping = Frame(listing, emitter, emitter.slots[:depth]), Label()
-    compiler = ConditionCompiler(listing, emitter, frame, partial(backend.jump, listing), stopping)
+    depth = max((program.max_depth for program in work.programs), default=0)
+    most = len(emitter.slots) - work.spare_registers
+    if depth > most:
+        raise NoPad(f"the condition holds {depth} values at once, and a pad {most}")
+    slots = (*emitter.slots[:depth], *emitter.slots[most:])
+    frame, stopping = Frame(listing, emitter, slots), Label()
     patch_length = len(backend.patch(0))
 
     frame.enter()
-    for program in conditions:
-        compiler.compile(program)
-    frame.leave()
+    work.compile(listing, emitter, frame, partial(backend.jump, listing), stopping)
+    frame.leave(done=work.has_effects)
     covered = _copy(listing, backend, code, patch_length)
 
     listing.place(stopping)

@@ -67,7 +67,7 @@ def lay_out(
     for record in records:
         kind, address, _ = record.point
         patchable = kind is PointKind.BREAK and address not in unwritable
-        if patchable and (record.hook or not (follow_rewrites or record.shared)):
+        if patchable and (not record.may_be_rewritten or not (follow_rewrites or record.shared)):
             patches[address] = _patch(record, trap)
             continue
         region = holding(regions(), address)

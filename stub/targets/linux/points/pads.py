@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from stub.targets import TargetError
-from stub.targets.arch.pads import NoPad, Origin, Pad, Site
-from stub.targets.bytecode.decode import decode
+from stub.targets.arch.pads import NoPad, Origin, Pad, Recipe, Site
 from stub.targets.linux import siginfo
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.points.arena import Arena
+from stub.targets.linux.points.recipes import Detour
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.thread import LinuxThread
 from stub.targets.spans import holding
@@ -29,8 +29,10 @@ if TYPE_CHECKING:
 _MOST_REWRITES = 16
 _BUSY_LANDINGS = 200  # in a second
 
-# A site, and the conditions to test there. Without any, it is a detour.
-_Key = tuple[int, tuple[bytes, ...]]
+_WORD = 8
+
+# A site, and what to do there.
+_Key = tuple[int, Recipe]
 
 
 class NotYet(NoPad):
@@ -58,10 +60,12 @@ class Pads:
         self._origins: dict[int, tuple[Origin, Built]] = {}
         # The instructions that begin inside a jump. Their first bytes are made to trap.
         self._inner: dict[int, Built] = {}
+        # Threads that are still in a pad, though its transaction has been undone.
+        self._undone: set[LinuxThread] = set()
 
-    def pad(self, address: int, conditions: tuple[bytes, ...]) -> Built:
+    def pad(self, address: int, recipe: Recipe) -> Built:
         """Raise NoPad if there can be none."""
-        key = (address, conditions)
+        key = (address, recipe)
         built = self._built.get(key)
         if built is None or self._space.read(address, len(built.replaces)) != built.replaces:
             built = self._built[key] = self._build(key)
@@ -72,23 +76,20 @@ class Pads:
     def detour(self, address: int) -> int | None:
         """A copy of the instruction at an address, by which a thread can get past a trap."""
         try:
-            pad = self.pad(address, ()).pad
+            pad = self.pad(address, Detour()).pad
         except NoPad:
             return None
         return pad and pad.copies[address]
 
     def _build(self, key: _Key) -> Built:
-        from stub.targets.pads import CODE_LENGTH, examine, examine_detour
+        from stub.targets.pads import CODE_LENGTH
 
-        (address, conditions), arch = key, self._space.arch
+        (address, recipe), arch = key, self._space.arch
         code = self._space.read(address, CODE_LENGTH)
         if self._builds[key] >= _MOST_REWRITES:
             return Built(address, b"", None, "the program keeps rewriting this code")
         try:
-            if conditions:
-                site = examine(arch, address, code, [decode(each) for each in conditions])
-            else:
-                site = examine_detour(arch, address, code)
+            site = recipe.examine(arch, address, code)
             built = Built(address, code[: len(site.covered)], self._place(site))
         except (NotYet, ThreadGone):
             raise
@@ -121,13 +122,28 @@ class Pads:
         if not found:
             return None
         (origin, built), arch, inside = found, self._space.arch, thread.pc
+        self.undo_transaction(thread)
+        self._undone.discard(thread)
         for name, value in origin.registers(arch, thread.get_named, self._word_reader()).items():
             thread.set(arch.register_file.by_name[name], value)
-        if built.pad and inside == built.pad.copies[built.site] and not origin.testing:
+        if origin.done or (origin.pc == built.site and not origin.testing):
             thread.passing = built.site
         if (info := thread.siginfo) and siginfo.is_fault(info):
             thread.siginfo = siginfo.moved(info, inside, thread.pc)
         return origin
+
+    def undo_transaction(self, thread: LinuxThread) -> None:
+        """If a stopped thread is in the midst of one. It must then leave before it runs."""
+        found = self._origins.get(thread.pc)
+        transaction = found and found[0].transaction
+        if not transaction or thread in self._undone:
+            return
+        self._undone.add(thread)
+        if not (transaction.unless and thread.get_named(transaction.unless)):
+            memory = self._space.memory
+            for cell in transaction.cells:
+                memory.write(cell, memory.read(cell + _WORD, _WORD))
+            memory.write(transaction.lock, bytes(_WORD))
 
     def _word_reader(self) -> Callable[[int], int]:
         arch, read = self._space.arch, self._space.memory.read
@@ -166,5 +182,5 @@ class Pads:
     def abandon(self) -> None:
         """Use none of the pads again, for their pages may now be the program's."""
         self.arena = Arena()
-        for table in (self._built, self._origins, self._inner):
+        for table in (self._built, self._builds, self._origins, self._inner):
             table.clear()

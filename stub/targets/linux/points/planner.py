@@ -162,7 +162,7 @@ class Planner:
 
     def _index_conditions(self, record: Record) -> None:
         self._conditional.pop(record, None)
-        if record.placed and record.script.conditions and record.can_be_trap and not record.hook:
+        if record.placed and record.wants_pad:
             self._conditional[record] = None
 
     def _unplace(self, record: Record) -> None:
@@ -211,7 +211,7 @@ class Planner:
         space, address = self._space, record.point.address
         if not space.options.pads:
             raise NoPad("pads are disabled")
-        built = space.pads.pad(address, record.script.conditions)
+        built = space.pads.pad(address, record.recipe())
         covered = span(address, len(built.replaces))
         if sum(len(self.breakpoints.get(each, ())) for each in covered) > 1:
             raise NoPad("another breakpoint lies in the bytes that a jump would cover")

@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from stub.targets import PointReport
+from stub.targets.arch.pads import Recipe
 from stub.targets.arch.triggers import Trigger
+from stub.targets.linux.points.recipes import Conditions
 from stub.targets.requests import Point, PointKind, Script
 from stub.targets.spans import span
 
 if TYPE_CHECKING:
     from stub.targets.linux.points.pads import Built
+    from stub.targets.linux.thread import LinuxThread
+
+
+class Agent(Protocol):
+    """Does some work once for each pass of a point, unseen by the client."""
+
+    def act(self, thread: LinuxThread) -> None: ...
+
+    def recipe(self) -> Recipe:
+        """For a pad that does the same. Raise NoPad if none can."""
 
 
 @dataclass(eq=False, slots=True)
@@ -30,6 +42,7 @@ class Record:
     misses: int = 0  # times that its conditions were all false, where we saw it
     # trapline's own, and never reported as a breakpoint.
     own: bool = False
+    agent: Agent | None = None
     # One of the breakpoints that gdb keeps in the loader and libc for its own use.
     hook: bool = False
     # A breakpoint in a file's code, which goes when the loader unloads that file.
@@ -46,6 +59,18 @@ class Record:
     @property
     def can_be_trap(self) -> bool:
         return self.point.kind is PointKind.BREAK and not self.shared
+
+    @property
+    def wants_pad(self) -> bool:
+        return bool(self.agent or self.script.conditions) and self.can_be_trap and not self.hook
+
+    def recipe(self) -> Recipe:
+        return self.agent.recipe() if self.agent else Conditions(self.script.conditions)
+
+    @property
+    def may_be_rewritten(self) -> bool:
+        """Looking out for that stops every system call, which a trace of a file's code must not."""
+        return not (self.hook or (self.agent and self.in_file and not self.shared))
 
     @property
     def span(self) -> range:

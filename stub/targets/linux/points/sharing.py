@@ -75,7 +75,7 @@ class TriggerShare:
         kind, address, length = record.point
         if kind.is_watch:
             return self._model.cover(_WATCH_TRIGGERS[kind], address, length)
-        return None if record.hook else [Trigger(TriggerKind.EXECUTE, address, 1)]
+        return None if record.hook or record.agent else [Trigger(TriggerKind.EXECUTE, address, 1)]
 
     def _pool_of(self, record: Record) -> Pool:
         return self._model.pool(_WATCH_TRIGGERS.get(record.point.kind, TriggerKind.EXECUTE))

@@ -12,7 +12,9 @@ _SP = _ZR = 31
 _TEMPORARY, _QUOTIENT = 16, 17
 
 _ADD_IMMEDIATE, _SUB_IMMEDIATE = 0x91000000, 0xD1000000
-_STR, _LDR, _LDRB = 0xF9000000, 0xF9400000, 0x39400000
+_STR, _LDR = 0xF9000000, 0xF9400000
+_STURB, _LDURB, _SCALED = 0x38000000, 0x38400000, 1 << 24
+_LDXR, _STXR, _STLR, _DMB_ISH = 0xC85F7C00, 0xC8007C00, 0xC89FFC00, 0xD5033BBF
 _MRS_NZCV, _MSR_NZCV = 0xD53B4200, 0xD51B4200
 _MOVN, _MOVZ, _MOVK = 0x92800000, 0xD2800000, 0xF2800000
 _SUBS, _CSINC, _MSUB = 0xEB000000, 0x9A800400, 0x9B008000
@@ -37,6 +39,13 @@ _REMAINDERS = {Op.REM_SIGNED: Op.DIV_SIGNED, Op.REM_UNSIGNED: Op.DIV_UNSIGNED}
 # The conditions under which each is false: ne, ge and hs.
 _OPPOSITES = {Op.EQUAL: 1, Op.LESS_SIGNED: 10, Op.LESS_UNSIGNED: 2}
 _FLAG_BITS = tuple((bit, bit) for bit in range(28, 32))
+
+
+def _access(opcode: int, offset: int, size: int) -> int:
+    opcode |= size.bit_length() - 1 << 30
+    if offset < 0 or offset % size:
+        return opcode | field(offset, 8, 0) << 12
+    return opcode | _SCALED | offset // size << 10
 
 
 class Aarch64Emitter:
@@ -88,7 +97,22 @@ class Aarch64Emitter:
         self._emit(_PLAIN[Op.BIT_OR], target, _ZR, source)
 
     def load(self, target: int, size: int) -> None:
-        self._emit(_LDRB | size.bit_length() - 1 << 30, target, target)
+        self.fetch(target, target, 0, size)
+
+    def fetch(self, target: int, base: int, offset: int, size: int) -> None:
+        self._emit(_access(_LDURB, offset, size), target, base)
+
+    def store(self, source: int, base: int, offset: int, size: int) -> None:
+        self._emit(_access(_STURB, offset, size), source, base)
+
+    def publish(self, source: int, address: int) -> None:
+        self._emit(_STLR, source, address)
+
+    def try_lock(self, busy: int, address: int) -> None:
+        self._emit(_LDXR, _QUOTIENT, address)
+        self._emit(_CBNZ | 2 << 5, _QUOTIENT)  # past the store
+        self._emit(_STXR, address, address, busy)
+        self._listing.emit(word(_DMB_ISH))
 
     def binary(self, op: Op, target: int, source: int) -> None:
         if op in _PLAIN:

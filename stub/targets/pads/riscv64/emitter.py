@@ -10,6 +10,7 @@ from stub.targets.pads.riscv64.jumps import jump, skip_unless
 
 _T0 = 5
 _DOUBLEWORD = 3
+_AMOSWAP_AQRL = 0b0000111
 # funct3 and funct7. With an immediate, funct3 is the same.
 _FUNCTIONS = {
     Op.ADD: (0, 0),
@@ -47,8 +48,7 @@ class Riscv64Emitter:
         self.stack_address(rv.SP, distance)
 
     def save(self, register: int, offset: int) -> None:
-        scattered = rv.scatter(offset, rv.S_TYPE)
-        self._emit(rv.two_sources(rv.STORE, _DOUBLEWORD, rv.SP, register, scattered))
+        self.store(register, rv.SP, offset, 8)
 
     def restore(self, register: int, offset: int) -> None:
         self._emit(rv.encode(rv.LOAD, _DOUBLEWORD, register, rv.SP, offset))
@@ -78,7 +78,23 @@ class Riscv64Emitter:
         self._immediate(Op.ADD, target, source, 0)
 
     def load(self, target: int, size: int) -> None:
-        self._emit(rv.encode(rv.LOAD, _LOADS[size], target, target, 0))
+        self.fetch(target, target, 0, size)
+
+    def fetch(self, target: int, base: int, offset: int, size: int) -> None:
+        self._emit(rv.encode(rv.LOAD, _LOADS[size], target, base, offset))
+
+    def store(self, source: int, base: int, offset: int, size: int) -> None:
+        scattered = rv.scatter(offset, rv.S_TYPE)
+        self._emit(rv.two_sources(rv.STORE, size.bit_length() - 1, base, source, scattered))
+
+    def publish(self, source: int, address: int) -> None:
+        self._swap(rv.ZERO, source, address)
+
+    def try_lock(self, busy: int, address: int) -> None:
+        self._swap(busy, busy, address)
+
+    def _swap(self, target: int, source: int, address: int) -> None:
+        self._emit(rv.encode(rv.AMO, _DOUBLEWORD, target, address, _AMOSWAP_AQRL << 5 | source))
 
     def binary(self, op: Op, target: int, source: int) -> None:
         if op is Op.EQUAL:

@@ -84,7 +84,20 @@ class X86Emitter:
             self._emit(_direct(b"\x8b", target, source))
 
     def load(self, target: int, size: int) -> None:
-        self._emit(_memory(_LOADS[size], target, target, 0, wide=size == 8))
+        self.fetch(target, target, 0, size)
+
+    def fetch(self, target: int, base: int, offset: int, size: int) -> None:
+        self._emit(_memory(_LOADS[size], target, base, offset, wide=size == 8))
+
+    def store(self, source: int, base: int, offset: int, size: int) -> None:
+        prefix, opcode = b"\x66" * (size == 2), b"\x88" if size == 1 else b"\x89"
+        self._emit(prefix + _memory(opcode, source, base, offset, wide=size == 8))
+
+    def publish(self, source: int, address: int) -> None:
+        self.store(source, address, 0, 8)
+
+    def try_lock(self, busy: int, address: int) -> None:
+        self._emit(_memory(b"\x87", busy, address, 0))  # xchg
 
     def binary(self, op: Op, target: int, source: int) -> None:
         if op in _PLAIN:

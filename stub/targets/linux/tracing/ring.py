@@ -1,0 +1,101 @@
+"""Memory shared with a process, where its pads leave frames and keep their counts.
+
+The stub has a mapping of its own, so the frames outlast a crash. A forked child gets none.
+"""
+
+import mmap
+import os
+from collections import Counter
+
+from stub.targets import TargetError
+from stub.targets.arch.pads import NoPad
+from stub.targets.linux import libc
+from stub.targets.linux.injection import Injector
+from stub.targets.tracing import Counted
+from stub.targets.tracing.buffer import TraceBuffer
+from stub.targets.tracing.frames import WORD
+from stub.targets.tracing.plans import CELL_SIZE, CELLS, FILL, FRAME_UNIT, FRAMES, GATE, LIMIT
+
+_SMALLEST, _LARGEST = 1 << 16, 1 << 26
+_NAME = b"trapline-trace\0"
+# Far from where the kernel puts the program's own mappings, so that those do not move.
+_HINT = 0x22_0000_0000
+_LOOKS_AT_LOCK = 500
+_FUTEX_WAKE_PRIVATE = 129
+
+
+class Ring:
+    def __init__(self, injector: Injector, wanted: int) -> None:
+        self._capacity = min(max(wanted, _SMALLEST), _LARGEST)
+        self._size = FRAMES + self._capacity
+        self._cells: dict[Counted, int] = {}
+        descriptor = _create_file(injector)
+        try:
+            self._memory = _map_here(f"/proc/{injector.thread.tid}/fd/{descriptor}", self._size)
+            rights = mmap.PROT_READ | mmap.PROT_WRITE
+            self.address = injector.call(
+                "mmap", _HINT, self._size, rights, mmap.MAP_SHARED, descriptor, 0
+            )
+        finally:
+            injector.call("close", descriptor)
+        injector.call("madvise", self.address, self._size, mmap.MADV_DONTFORK)
+        self._words = memoryview(self._memory)[:FRAMES].cast("Q")
+
+    def unmap(self, injector: Injector) -> None:
+        injector.call("munmap", self.address, self._size)
+
+    def cell(self, counted: Counted, value: int) -> int:
+        """The address at which pads keep a count. `value` is for one that they do not keep yet."""
+        if counted not in self._cells:
+            offset = CELLS + CELL_SIZE * len(self._cells)
+            if offset >= FRAMES:
+                raise NoPad("too many tracepoints and variables are in pads already")
+            self._cells[counted] = offset
+            self._words[offset // WORD] = value
+        return self.address + self._cells[counted]
+
+    def shut(self) -> bool:
+        """Let no pad begin. Return whether any that had begun has finished."""
+        self._words[GATE // WORD] = 1
+        _fence()
+        finished = any(not self._words[0] for _ in range(_LOOKS_AT_LOCK))
+        _fence()
+        return finished
+
+    def take(self, buffer: TraceBuffer, counts: Counter[Counted]) -> None:
+        """Move the frames to the buffer, and read the counts. The ring must be shut."""
+        frames, length = divmod(self._words[FILL // WORD], FRAME_UNIT)
+        if length:
+            buffer.add(self._memory[FRAMES : FRAMES + length], frames)
+        self._words[FILL // WORD] = 0
+        for counted, offset in self._cells.items():
+            counts[counted] = self._words[offset // WORD]
+
+    def open(self, room: int, counts: Counter[Counted]) -> None:
+        """Let pads go on from these counts, and write up to `room` bytes."""
+        for counted, offset in self._cells.items():
+            self._words[offset // WORD] = counts[counted]
+        self._words[LIMIT // WORD] = min(room, self._capacity)
+        _fence()
+        self._words[GATE // WORD] = 0
+
+
+def _create_file(injector: Injector) -> int:
+    space = injector.thread.process.space
+    with space.scratch.borrowed(injector, len(_NAME)) as name:
+        space.memory.write(name, _NAME)
+        return injector.call("memfd_create", name, os.MFD_CLOEXEC)
+
+
+def _map_here(path: str, size: int) -> mmap.mmap:
+    try:
+        with open(path, "r+b") as file:
+            file.truncate(size)
+            return mmap.mmap(file.fileno(), size)
+    except OSError as error:
+        raise TargetError(f"cannot share memory by way of {path}: {error.strerror}") from None
+
+
+def _fence() -> None:
+    """Python has no memory barrier. The kernel makes a full one before it looks for waiters."""
+    libc.syscall("futex", 0, _FUTEX_WAKE_PRIVATE, 1)

@@ -1,0 +1,45 @@
+"""What the stub and a tracepoint's pad agree on: the layout of a ring, and the work to do."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stub.targets.arch import Architecture
+from stub.targets.arch.pads import Site
+
+# Offsets in a ring. The lock is at 0.
+GATE = 8  # not zero while the stub is using the ring
+LIMIT = 16  # how many bytes of frames it may hold
+FILL = 24  # a cell: how many bytes it holds, plus FRAME_UNIT for each frame
+CELLS = 64
+FRAMES = 1 << 16
+
+CELL_SIZE = 16  # a word, and its backup
+FRAME_UNIT = 1 << 32
+
+
+class Task(NamedTuple):
+    """One tracepoint. `hits` and `usage` are the addresses of cells."""
+
+    number: int
+    condition: bytes
+    registers: bool
+    expressions: tuple[bytes, ...]
+    pass_count: int
+    hits: int
+    usage: int
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """The recipe for a pad that serves the tracepoints at one address."""
+
+    ring: int
+    tasks: tuple[Task, ...]
+    # The number and the cell of each variable that they use.
+    variables: tuple[tuple[int, int], ...]
+
+    def examine(self, arch: Architecture, address: int, code: bytes) -> Site:
+        from stub.targets.pads import examine_work
+        from stub.targets.pads.collecting import Collecting
+
+        return examine_work(arch, address, code, Collecting(self))

@@ -1,0 +1,84 @@
+"""Makes one frame in the stub, with the interpreter."""
+
+import time
+from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
+
+from stub.targets import TargetError, Thread
+from stub.targets.bytecode import Unreadable, fetch, low_bits
+from stub.targets.bytecode.decode import decode
+from stub.targets.bytecode.interpret import evaluate
+from stub.targets.tracing import Actions, Counted, Tally, Variable
+from stub.targets.tracing.frames import VALUE, Block, Kind, general_registers
+
+
+def microseconds() -> int:
+    return time.time_ns() // 1000
+
+
+class Recording:
+    """The machine that a tracepoint's expressions run on. `blocks` is what they have recorded."""
+
+    def __init__(
+        self,
+        thread: Thread,
+        variables: Mapping[int, Variable],
+        counts: MutableMapping[Counted, int],
+        room: int,
+    ) -> None:
+        self._thread = thread
+        self._arch = thread.process.arch
+        self._variables = variables
+        self._counts = counts
+        self._room = room
+        self.byte_order = self._arch.byte_order
+        self.word_size = self._arch.word_size
+        self.read_memory = thread.process.read_memory
+        self.blocks: list[Block] = []
+
+    @property
+    def pc(self) -> int:
+        return int.from_bytes(self._thread.read_registers([self._arch.pc])[0], self.byte_order)
+
+    def holds(self, condition: bytes) -> bool:
+        return not condition or bool(evaluate(decode(condition, tracing=True), self))
+
+    def perform(self, actions: Actions) -> None:
+        if actions.registers:
+            registers = general_registers(self._arch)
+            if actions.registers >> len(registers):
+                registers = self._arch.register_file.registers
+            values = self._thread.read_registers(registers)
+            self.blocks.append(Block(Kind.REGISTERS, 0, b"".join(values)))
+        for expression in actions.expressions:
+            with suppress(Unreadable):  # gdb shows what lay behind a bad pointer as unavailable
+                evaluate(decode(expression, tracing=True), self)
+
+    def register(self, number: int) -> int:
+        wanted = self._arch.register_file.registers[number : number + 1]
+        if not wanted:
+            raise TargetError(f"there is no register {number}")
+        return int.from_bytes(self._thread.read_registers(wanted)[0], self.byte_order)
+
+    def output(self, data: bytes) -> None:
+        raise TargetError("a tracepoint cannot print")
+
+    def record_memory(self, address: int, length: int, until_zero: bool) -> None:
+        # One byte more than there is room for is enough to show that the frame does not fit.
+        data = fetch(self, address, min(length, max(0, self._room + 1)), at_least=0)
+        if until_zero:
+            data = b"".join(data.partition(b"\0")[:2])
+        if data:
+            self._room -= len(data)
+            self.blocks.append(Block(Kind.MEMORY, low_bits(address, 8 * self.word_size), data))
+
+    def variable(self, number: int) -> int:
+        if number in self._variables and self._variables[number].is_clock:
+            return microseconds()
+        return self._counts.get((Tally.VARIABLE, number), 0)
+
+    def set_variable(self, number: int, value: int) -> None:
+        self._counts[Tally.VARIABLE, number] = value
+
+    def record_variable(self, number: int) -> None:
+        self.blocks.append(Block(Kind.VARIABLE, number, VALUE.pack(self.variable(number))))
