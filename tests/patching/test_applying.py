@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.rig.machine import run_there
-from tests.rig.tools import I386, MUSL, x86_only
+from tests.rig.tools import I386, MUSL, NEW_NAMESPACES, children, x86_only
 
 UNPATCHED = "price 20 tax 3 twins 1 2 brief 0 errno 77 children 0\n"
 PATCHED = "price 22 tax 4 twins 1 2 brief 5 errno 77 children 0\n"
@@ -152,3 +152,30 @@ def test_a_record_of_another_version_is_left_alone(patient, attach, fix):
         assert "format version 2" in gdb(f"monitor patch {command}")
     gdb(f"set *(int *) ({record} + 8) = 1", f"set *(char *) ({record} + 16) = 0")
     assert "corrupt" in gdb("monitor patch list")
+
+
+def test_a_process_in_other_pid_and_mount_namespaces(patient, attach, fix, tmp_path):
+    script = f'mount -t tmpfs none {tmp_path} && cp {fix()} {tmp_path}/fix.so && exec "$0"'
+    outer = patient(prefix=[*NEW_NAMESPACES, "sh", "-c", script])
+    (outer.pid,) = children(outer.pid)
+    round_trip(outer, attach, tmp_path / "fix.so")
+
+
+def test_a_library_in_two_dlmopen_namespaces(patient, attach, fix):
+    gdb = attach(patient())
+    assert gdb.number(f'((long (*)(long, char *, int)) dlmopen)(-1, "{fix(PRICE=1)}", 2)')
+    printed = gdb(f"monitor patch apply {fix()} price")
+    (inside,) = re.findall(rf"price@(0x\w+) in {fix(PRICE=1)}", printed)
+    assert "Patched" in gdb(f"monitor patch apply {fix()} price@{inside}")
+    assert gdb.number(f"((int (*)(int)) {inside})(2)") == 22
+
+
+def test_at_the_entry_of_a_caught_system_call(patient, attach, fix):
+    gdb = attach(child := patient())
+    child.send("hold lock\n")
+    gdb("catch syscall write", "continue")
+    assert "Patched" in gdb(f"monitor patch apply {fix()} price")
+    assert "returned from syscall write" in gdb("continue")
+    gdb("detach")
+    child.expect("price 20.*\n")
+    assert "price 22" in child.ask("release")

@@ -10,6 +10,8 @@ from tests.rig.protocol import hexed
 
 pytestmark = pytest.mark.board
 
+ROUNDS = int(os.environ.get("TRAPLINE_TEST_PATCH_ROUNDS", "3"))
+
 
 @pytest.mark.parametrize("how", ["call", "handler", "nested"])
 def test_a_function_on_a_stack_is_refused(patient, attach, fix, how):
@@ -92,6 +94,7 @@ def test_running_threads_go_on_in_non_stop_mode(patient, attach, fix):
     assert all("(running)" in row for row in gdb.threads())
 
 
+@pytest.mark.timeout(200 * ROUNDS)
 def test_a_server_under_load_fails_no_request(spawn, serve, raw, build, fix):
     """TRAPLINE_TEST_PATCH_ROUNDS sets the number of rounds. Each attach is a new trapline's."""
     shop = spawn(build("shop.c"))
@@ -110,10 +113,20 @@ def test_a_server_under_load_fails_no_request(spawn, serve, raw, build, fix):
         assert reply == "OK" or re.search("is inside|on its stack|try again", printed), printed
         return reply == "OK"
 
-    for _ in range(int(os.environ.get("TRAPLINE_TEST_PATCH_ROUNDS", "3"))):
+    for _ in range(ROUNDS):
         for command, price in ((f"patch apply {fix()} price", 11), ("patch revert price", 10)):
             assert any(try_once(command) for _ in range(20))
             shop.send(f"{price}\n")
             shop.expect(f"price {price}\n")
     shop.send("0\n")
     assert re.search(r"served [1-9]\d* failed 0\n", shop.finish())
+
+
+def test_a_sleep_is_neither_cut_short_nor_failed(spawn, serve, connect, build, fix):
+    """The kernel keeps the rest of a sleep for `restart_syscall`, which our calls must spare."""
+    child = spawn(program := build("napper.c"))
+    child.expect("ready\n")
+    gdb = connect(serve(child.pid, options=["--attach"]), program)
+    assert "Patched" in gdb(f"monitor patch apply {fix()} price", "detach")
+    run_there("kill", "-USR1", child.pid)
+    assert "woken by the signal, with time left: price 22" in child.finish()
