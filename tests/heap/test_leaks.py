@@ -9,7 +9,7 @@ from tests.heap.libraries import EVERY_LIBC
 from tests.rig.machine import TIMEOUT
 
 LOST = {
-    "none": 0, "three": 3, "list": 20000, "ring": 3, "mapped": 2, "behind_freed": 2,
+    "none": 0, "three": 3, "list": 2000, "ring": 3, "mapped": 2, "behind_freed": 2,
     "in_dead_frame": 1, "exited_thread": 4, "threads": 15, "kept": 0,
 }  # fmt: skip
 

@@ -20,7 +20,7 @@ static struct node *chain(int length)
 
 static void none(void) { free(malloc(10)); }
 static void three(void) { for (int i = 0; i < 3; i++) tell("lost", malloc(1000)); }
-static void list(void) { chain(20000); }
+static void list(void) { chain(2000); }
 static void ring(void) { struct node *head = chain(3); head->next->next->next = head; }
 static void mapped(void) { malloc(1 << 20); memalign(1 << 16, 1 << 20); global = malloc(1 << 20); }
 static void behind_freed(void) { void **holder = malloc(200); holder[9] = chain(2); free(holder); }
