@@ -30,7 +30,7 @@ class Graph:
         self._sieves = self._make_sieves()
         # Block n points to the blocks `_targets[_offsets[n] : _offsets[n + 1]]`.
         self._targets = array("I")
-        self._offsets = array("Q", [0, 0])
+        self._offsets = array("I", [0, 0])
 
     def numbers(self, words: Iterable[int]) -> list[int]:
         """The number of the block that each word points into."""

@@ -80,7 +80,9 @@ def _is_own_stack(survey: Survey, region: Region, thread_pointer: int) -> bool:
     if region.start <= memory.auxv.get(_AT_RANDOM, 0) < region.end:
         return True
     guard = holding(memory.regions, region.start - 1)
-    return bool(guard and not guard.protection and region.start <= thread_pointer < region.end)
+    # gcore calls every mapping readable, guards too.
+    guarded = guard is not None and is_anonymous(guard) and not guard.protection & ~PROT_READ
+    return guarded and region.start <= thread_pointer < region.end
 
 
 def _remains_of_threads(survey: Survey) -> Iterator[Span]:

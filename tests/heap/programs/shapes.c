@@ -79,7 +79,7 @@ static void exercise(void)
     free(held[1]);
     held[1] = memalign(256, 1200), held[4] = realloc(held[4], 2 << 20);
     free(held[3]), free(held[2]), free(held[4]);
-    stop();
+    ready(0, 0, 0, 0, 0, 0, 0, 0);
 }
 
 static void exercise_in_thread(void) { in_thread(exercise); }
