@@ -3,12 +3,14 @@
 import mmap
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import Protocol, TypeVar
 
 from stub.targets import Region
 
 PAGE = mmap.PAGESIZE
 EVERYWHERE = range(1 << 64)
+_END = attrgetter("end")
 
 
 class Extent(Protocol):
@@ -36,14 +38,15 @@ def pages(addresses: range) -> range:
 
 def overlapping(extents: Sequence[E], addresses: range) -> Iterator[E]:
     """The members of a sorted, disjoint sequence that hold any of the addresses."""
-    index = bisect_right(extents, addresses.start, key=lambda extent: extent.end)
+    index = bisect_right(extents, addresses.start, key=_END)
     while addresses and index < len(extents) and extents[index].start < addresses.stop:
         yield extents[index]
         index += 1
 
 
 def holding(extents: Sequence[E], address: int) -> E | None:
-    return next(overlapping(extents, span(address, 1)), None)
+    index = bisect_right(extents, address, key=_END)
+    return extents[index] if index < len(extents) and extents[index].start <= address else None
 
 
 def allows(regions: Sequence[Region], addresses: range, rights: int = 0) -> bool:

@@ -58,7 +58,7 @@ class PtraceAccess(NamedTuple):
 
 @dataclass(frozen=True)
 class TriggerModel:
-    # Each kind is in exactly one.
+    # One or two, and each kind is in exactly one.
     pools: tuple[Pool, ...]
     # How many of so many bytes at an address the longest data trigger there covers.
     reach: Callable[[int, int], int]
@@ -71,7 +71,7 @@ class TriggerModel:
     resume_flag: tuple[Register, int] | None = None
 
     def pool(self, kind: TriggerKind) -> Pool:
-        return next(pool for pool in self.pools if kind in pool.kinds)
+        return self.pools[0] if kind in self.pools[0].kinds else self.pools[1]
 
     def cover(self, kind: TriggerKind, address: int, length: int) -> list[Trigger] | None:
         """Triggers for exactly these bytes, or None if the CPU has too few."""

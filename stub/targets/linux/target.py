@@ -35,6 +35,7 @@ class LinuxTarget:
         self._family = Family(options, self.policy, self._let_go)
         self._control = RunControl(self._family, self.policy)
         self._tracing: LinuxTracing | None = None
+        self.processes: Mapping[int, LinuxProcess] = self._family.processes
         self._own_files = ProcessFiles(None)
         self.wakeup_fd = self._family.tracer.wakeup_fd
         self.interrupt = self._control.interrupt
@@ -49,10 +50,6 @@ class LinuxTarget:
 
             self._tracing = LinuxTracing(self._family, self._control)
         return self._tracing
-
-    @property
-    def processes(self) -> Mapping[int, LinuxProcess]:
-        return self._family.processes
 
     def threads(self, pattern: ThreadId = EVERY_THREAD) -> Sequence[LinuxThread]:
         return self._family.matching(pattern)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import pairwise
 from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
+from operator import attrgetter
 from typing import NamedTuple
 
 from stub.targets import Region
@@ -12,6 +13,7 @@ from stub.targets.linux.points.records import Record
 from stub.targets.requests import PointKind
 from stub.targets.spans import allows, common, holding, overlapping, pages
 
+_PATH, _SHARED = attrgetter("path"), attrgetter("shared")
 EVERY_RIGHT = PROT_READ | PROT_WRITE | PROT_EXEC
 
 # No CPU has pages that can be written or run but not read.
@@ -71,14 +73,16 @@ def lay_out(
             patches[address] = _patch(record, trap)
             continue
         region = holding(regions(), address)
-        incomplete |= not allows(regions(), record.span)
+        within = region is not None and record.span.stop <= region.end
+        incomplete |= not (within or allows(regions(), record.span))
         if region and region not in shared:
             shared[region] = is_shared(region, regions())
         if patchable and not shared[region]:
             patch = _patch(record, trap)
             if region and region.protection & PROT_EXEC:
                 patches[address] = patch
-                demands.append((pages(record.span), PROT_WRITE))
+                if region.protection & PROT_WRITE:
+                    demands.append((pages(record.span), PROT_WRITE))
         else:
             record.mechanism = "guard"
             demands.append((pages(record.span), _DENIED[kind]))
@@ -98,8 +102,7 @@ def is_shared(region: Region, regions: Sequence[Region]) -> bool:
     """Whether a trap would reach others or, by copying the page, cut it off from their writes."""
     if region.shared or region.path.startswith(b"/memfd:"):
         return True
-    is_file = region.path.startswith(b"/")
-    return is_file and any(other.shared and other.path == region.path for other in regions)
+    return region.path.startswith(b"/") and region.path in map(_PATH, filter(_SHARED, regions))
 
 
 def _guards(demands: list[tuple[range, int]], regions: Sequence[Region]) -> Iterator[Guard]:

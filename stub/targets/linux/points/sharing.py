@@ -28,6 +28,8 @@ class TriggerShare:
     def take(self, record: Record, by_force: bool) -> bool:
         """Give a record its triggers, if they are free or, `by_force`, less needed by others."""
         pool = self._pool_of(record)
+        if record.hook or record.agent or not self._capacity[pool]:
+            return False
         taken, capacity = self._taken(pool), self._capacity[pool]
         wanted = self._wanted_by(record) if len(taken) < capacity or by_force else None
         if wanted is None:
@@ -75,7 +77,7 @@ class TriggerShare:
         kind, address, length = record.point
         if kind.is_watch:
             return self._model.cover(_WATCH_TRIGGERS[kind], address, length)
-        return None if record.hook or record.agent else [Trigger(TriggerKind.EXECUTE, address, 1)]
+        return [Trigger(TriggerKind.EXECUTE, address, 1)]
 
     def _pool_of(self, record: Record) -> Pool:
         return self._model.pool(_WATCH_TRIGGERS.get(record.point.kind, TriggerKind.EXECUTE))
