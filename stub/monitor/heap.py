@@ -118,6 +118,8 @@ def _leaks(context: Context, _: str) -> Report:
         )
     if survey.verdict().damage:
         notes.append("the heap is corrupt, so this may be wrong. See 'monitor heap verify'.")
+    if survey.memory.gap:
+        notes.append(f"blocks may be listed wrongly, because data is missing: {survey.memory.gap}")
     keys = ("size", "blocks", "bytes", "samples")
     listed = [dict(zip(keys, group, strict=True)) for group in groups]
     return _report(text, notes, blocks=count, bytes=total, groups=listed)

@@ -9,7 +9,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, compress, repeat
 
-from stub.targets import TargetError
 from stub.targets.heap.layout import WINDOW, HeapMemory
 from stub.targets.heap.segments import Segment
 
@@ -77,9 +76,7 @@ class Graph:
 
     def _read_window(self, start: int, end: int, blocks: "array[int]") -> None:
         memory = self._memory
-        data = memory.available(start, end - start)
-        if len(data) < end - start:
-            raise TargetError(f"the heap's memory at {start + len(data):#x} cannot be read")
+        data = memory.available(start, end - start).ljust(end - start, b"\0")
         sifted = self._sift(data)
         shift = memory.word_size.bit_length() - 1
         edges = [(block - start) >> shift for block in blocks]

@@ -1,11 +1,13 @@
 """The shapes of malloc's structures in glibc 2.35 to 2.41, and quick reads of them."""
 
 from functools import lru_cache
+from mmap import PROT_WRITE
 from typing import Literal
 
 from stub.targets import Process, TargetError
 from stub.targets.loader.auxv import AT_PAGESZ, read_auxv
 from stub.targets.loader.memory import Memory
+from stub.targets.spans import holding
 
 OLDEST_GLIBC, NEWEST_GLIBC = (2, 35), (2, 41)
 
@@ -32,6 +34,8 @@ class HeapMemory(Memory):
         super().__init__(process)
         word = self.word_size
         self.regions = process.regions()
+        # Why some of the program's data could not be read, as in a truncated core.
+        self.gap = ""
         self.auxv = read_auxv(process)
         self.page_size = self.auxv.get(AT_PAGESZ, _LINE)
         self.header_size = 2 * word
@@ -54,9 +58,20 @@ class HeapMemory(Memory):
     def available(self, address: int, length: int) -> bytes:
         """The bytes up to the first unreadable one."""
         try:
-            return self.process.read_memory(address, length)
+            data = self.process.read_memory(address, length)
         except TargetError:
-            return b""
+            data = b""
+        if len(data) < length:
+            self._note_gap(address + len(data))
+        return data
+
+    def _note_gap(self, address: int) -> None:
+        region = holding(self.regions, address)
+        if region and region.protection & PROT_WRITE and not region.path.startswith(b"/"):
+            try:
+                self.process.read_memory(address, 1)
+            except TargetError as error:
+                self.gap = self.gap or str(error)
 
     def words(self, address: int, length: int) -> memoryview:
         return self.cast(self.available(address, length))

@@ -4,12 +4,16 @@ from collections.abc import Iterator, Sequence
 from mmap import PROT_READ
 
 from stub.targets import Region
+from stub.targets.heap import Progress
 from stub.targets.heap.arenas import Parameters
 from stub.targets.heap.damage import Damage, Kind, bad_header
 from stub.targets.heap.layout import FLAGS, MAPPED, HeapMemory, align
 from stub.targets.heap.segments import Segment
 from stub.targets.heap.spans import Span, subtract
 from stub.targets.spans import holding
+
+# Larger mappings are mostly a runtime's empty reservations, so they are searched last.
+_HUGE = 1 << 30
 
 
 def is_anonymous(region: Region) -> bool:
@@ -25,19 +29,24 @@ def unclaimed(memory: HeapMemory, segments: Sequence[Segment]) -> list[Span]:
     return subtract(spans, [(segment.start, segment.reserved_end) for segment in segments])
 
 
-def find_mapped(memory: HeapMemory, parameters: Parameters, spans: list[Span]) -> list[Segment]:
+def find_mapped(
+    memory: HeapMemory, parameters: Parameters, spans: list[Span], progress: Progress
+) -> list[Segment]:
     """Look at the start of each page, until malloc's count and total are both met."""
     found: list[Segment] = []
-    total = reached = 0
-    for start, end in spans:
-        page = align(max(start, reached), memory.page_size)
+    total = 0
+    for start, end in sorted(spans, key=lambda span: span[1] - span[0] > _HUGE):
+        page = align(start, memory.page_size)
+        if found and found[-1].start <= page < found[-1].end:
+            page = found[-1].end
         while page < end:
+            progress("Looking for mapped blocks", page - start, end - start)
             if (len(found), total) == (parameters.mapped_blocks, parameters.mapped_bytes):
                 return found
             if segment := _mapped_at(memory, page):
                 found.append(segment)
                 total += segment.end - page
-                page = reached = segment.end
+                page = segment.end
             else:
                 page += memory.page_size
     return found

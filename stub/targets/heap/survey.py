@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from stub.targets import Process, Thread
+from stub.targets import Process, TargetError, Thread
 from stub.targets.heap import Progress
 from stub.targets.heap.activity import Activity
 from stub.targets.heap.arenas import Arena, find_arenas
@@ -38,7 +38,8 @@ class Survey:
         self._segments: list[Segment] = []
         self._walked = 0
         self._walk_arenas()
-        self._segments += find_mapped(memory, self._parameters, unclaimed(memory, self._segments))
+        spans = unclaimed(memory, self._segments)
+        self._segments += find_mapped(memory, self._parameters, spans, progress)
         self.blocks = Blocks(self._segments)
         self._caches = find_caches(memory, self.libc, threads, self.arenas, self.blocks)
         lists = FreeLists(memory, self.blocks)
@@ -69,6 +70,8 @@ class Survey:
                 judge(cache.damage, f"thread {cache.thread.id.tid}'s cache", changing)
         if damage := check_mapped(self.memory, self._parameters, self._segments):
             judge(damage, "the mapped blocks", bool(activity.inside))
+        if verdict.damage and self.memory.gap:
+            raise TargetError(f"the heap cannot be judged: {self.memory.gap}")
         listed = _first_for_each_block(verdict.damage)[:MOST_DAMAGE]
         return Verdict(listed, verdict.unjudged, is_partial=len(verdict.damage) >= MOST_DAMAGE)
 

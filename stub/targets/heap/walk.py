@@ -116,7 +116,7 @@ class Walk:
         """Deal with what stopped a stride. Return where the next one starts."""
         memory = self._memory
         if not memory.available(block - memory.word_size, memory.word_size):
-            raise MissingMemory(f"the heap's memory at {block:#x} cannot be read")
+            raise MissingMemory(memory.gap or f"cannot read the heap's memory at {block:#x}")
         if block == self._top:
             self._check_top(block)
             return None
