@@ -43,3 +43,13 @@ def test_valgrind_counts_the_same(heap_program, case):
     counts = re.findall(r"(?:definitely|indirectly) lost: .* in ([\d,]+) blocks", report)
     assert len(counts) == 2
     assert sum(int(text.replace(",", "")) for text in counts) == LOST[case]
+
+
+def test_the_cache_of_an_exiting_thread_is_not_lost(planted):
+    gdb = planted("leaks.c", "exiting")
+    gdb("break free")
+    counts = []
+    while "Breakpoint 2" in gdb("continue"):
+        counts.append(count(gdb("monitor heap leaks")))
+    assert len(counts) > 7
+    assert not any(counts)

@@ -18,6 +18,10 @@ _FIRST_LARGE_BIN = 64
 _LINK_SHIFT = 12
 
 
+def single_link(memory: HeapMemory, block: int) -> int:
+    return memory.peek(block) ^ block >> _LINK_SHIFT
+
+
 class FreeLists:
     def __init__(self, memory: HeapMemory, blocks: Blocks) -> None:
         self._memory = memory
@@ -92,7 +96,7 @@ class FreeLists:
                 break
             self.holder[block] = name
             members.append(block)
-            link = memory.peek(block) ^ block >> _LINK_SHIFT
+            link = single_link(memory, block)
         return members
 
     def _is_sound_member(self, block: int, size: int) -> bool:

@@ -1,6 +1,8 @@
 """One pass over the whole heap: every block, every free list, and what is wrong with them."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from mmap import PROT_WRITE
 from typing import NamedTuple
 
 from stub.targets import Process, TargetError, Thread
@@ -12,10 +14,12 @@ from stub.targets.heap.caches import find_caches
 from stub.targets.heap.damage import MOST_DAMAGE, Damage, Kind
 from stub.targets.heap.layout import HeapMemory, align
 from stub.targets.heap.library import Libc
-from stub.targets.heap.lists import FreeLists
+from stub.targets.heap.lists import FreeLists, single_link
 from stub.targets.heap.mapped import check_mapped, find_mapped, unclaimed
 from stub.targets.heap.segments import Segment, main_segment, thread_segments
 from stub.targets.heap.walk import MissingMemory, Walk
+
+_LIBC_VARIABLES = 1 << 16
 
 
 class Verdict(NamedTuple):
@@ -77,7 +81,19 @@ class Survey:
 
     def has_cache_mark(self, block: int) -> bool:
         """The cache of a thread that is exiting, or that a fork left behind, is in no list."""
-        return self.memory.peek(block, 1) == self._cache_mark
+        memory = self.memory
+        mark = memory.peek(block, 1)
+        if self._cache_mark or not mark or mark not in self._libc_words:
+            return mark == self._cache_mark
+        # No live cache shows the mark, but libc keeps it, and the link must be a cache's too.
+        following = single_link(memory, block)
+        return not following or memory.size(following) == memory.size(block)
+
+    @cached_property
+    def _libc_words(self) -> set[int]:
+        """Its data, and the zero-filled variables that follow that."""
+        data = [region for region in self.libc.regions if region.protection & PROT_WRITE][-1]
+        return set(self.memory.words(data.start, data.end - data.start + _LIBC_VARIABLES))
 
     def _walk_is_in_doubt(self) -> bool:
         """A cache holds blocks of any arena, and one that is half changed was walked wrongly."""

@@ -55,6 +55,9 @@ static void threads(void)
     pthread_barrier_wait(&barrier);
 }
 
+static void cache_and_exit(void) { fill_cache(200); stop(); }
+static void exiting(void) { in_thread(cache_and_exit); _exit(0); }
+
 static void kept(void)
 {
     void **page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -71,7 +74,7 @@ int main(int argc, char **argv)
 {
     void *volatile on_stack = chain(2);
     CASE(none); CASE(three); CASE(list); CASE(ring); CASE(mapped); CASE(behind_freed);
-    CASE(in_dead_frame); CASE(exited_thread); CASE(threads); CASE(kept);
+    CASE(in_dead_frame); CASE(exited_thread); CASE(threads); CASE(kept); CASE(exiting);
     free(calloc(1, 3000)); /* replaces what malloc has left in the registers */
     stop();
     _exit(0);
