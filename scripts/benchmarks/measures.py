@@ -28,6 +28,7 @@ class Rate:
     seconds: float = 0.5
     units: float = 1  # done for each of the scenario's {n}
     undebugged: bool = False
+    least: int = 1  # the smallest amount that incurs every fixed cost
 
     def __call__(self, rig: Rig, server: str) -> float:
         key = (self, server)
@@ -48,7 +49,7 @@ class Rate:
         Return that amount and its time, fixed costs included.
         """
         enough = self.seconds / (QUICK_DIVISOR if rig.quick else 1)
-        fixed, amount = self.time(rig, server, 1), 4
+        fixed, amount = self.time(rig, server, self.least), 4 * self.least
         while amount <= LARGEST_AMOUNT:
             seconds = self.time(rig, server, amount)
             fixed = min(fixed, seconds)

@@ -18,7 +18,7 @@ from tests.speed.helpers import AT_ONCE, point_rows
 
 LINES = int(os.environ.get("TRAPLINE_TEST_LINES", "100"))
 PYTHON = Path(os.environ.get("TRAPLINE_TEST_PYTHON", "/usr/bin/python3"))
-COMMAND = (PYTHON, "-I", PROGRAMS / "speed/workload.py")
+COMMAND = (PYTHON, "-I", "-S", PROGRAMS / "speed/workload.py")
 SOURCES = [
     *(f"Objects/{kind}object.c" for kind in ("dict", "list", "long", "tuple", "type", "unicode")),
     *(f"Python/{name}.c" for name in ("ceval", "compile", "symtable")),

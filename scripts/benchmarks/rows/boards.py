@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..measures import LONG, Rate
 from ..row import AtLeast, Row
-from .conditions import false_condition
+from .conditions import false_condition, padded_row
 from .stepping import LINES_PER_PASS, NEXT, STEPI
 from .watchpoints import against_software
 
@@ -17,5 +17,5 @@ def rows_for(board: str) -> list[Row]:
     ]
     if board != "riscv64":  # the watch's goal is for a kernel with no triggers
         rows = [replace(row, goal=AtLeast(1.0)) for row in rows]
-    condition = Rate(false_condition("local", "O0", "1"), LONG)
-    return [*rows, Row("condition-1-thread", "hits/s", condition, AtLeast(100))]
+    condition = false_condition("local", "O0", "1")
+    return [*rows, padded_row("condition-1-thread", condition, goal=100)]

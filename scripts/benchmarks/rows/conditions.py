@@ -21,10 +21,15 @@ def false_condition(kind: str, level: str, threads: str) -> Scenario:
     )
 
 
+def padded_row(name: str, scenario: Scenario, goal: float, headline: str = "") -> Row:
+    """A condition is compiled only once it has proved hot, so small amounts would mislead."""
+    rate, reference = Rate(scenario, LONG, least=1000), Rate(scenario, LONG)
+    return Row(name, "hits/s", rate, AtLeast(goal), reference, headline=headline)
+
+
 def with_pads(kind: str, level: str, threads: str, headline: str = "") -> Row:
-    rate = Rate(false_condition(kind, level, threads), LONG)
     name = f"condition-{kind}-{level.lower()}-{threads}"
-    return Row(name, "hits/s", rate, AtLeast(1000), headline=headline)
+    return padded_row(name, false_condition(kind, level, threads), 1000, headline)
 
 
 def without_pads(kind: str, level: str, threads: str, headline: str = "") -> Row:

@@ -1,25 +1,27 @@
-"""Exercise much of the interpreter, and print what does not vary from run to run."""
+"""Exercise much of the interpreter briefly: a line that gets no pad costs a trap at each turn."""
 
-import ast
-import collections
-import difflib
-import hashlib
-import json
-import pickle
-import re
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import _thread
+import marshal
 
-
-def digest(module):
-    source = Path(module.__file__).read_text()
-    tree = ast.parse(source)
-    compile(tree, "source", "exec")
-    words = collections.Counter(re.findall(r"\w+", ast.unparse(tree)))
-    copy = pickle.loads(pickle.dumps(json.loads(json.dumps(words))))
-    numbers = [f"{count**40 / 7**30:.9g}" for count in copy.values()]
-    return hashlib.sha256(repr((sorted(copy.items()), numbers)).encode()).hexdigest()
+SOURCE = """
+class Node:
+    def __init__(self, *items): self.items = {str(item): [item] * 3 for item in items}
+    def __repr__(self): return f"Node({sorted(self.items.items())!r})"
+def walk(count):
+    for index in range(count):
+        try: yield Node(index, 7**40 // index, (index / 3, "é".upper()))
+        except ZeroDivisionError as error: yield error
+"""
 
 
-with ThreadPoolExecutor(3) as pool:
-    print("RESULT", *pool.map(digest, (collections, difflib, json)))
+def work():
+    scope = {}
+    exec(marshal.loads(marshal.dumps(compile(SOURCE, "source", "exec"))), scope)
+    print("RESULT", ascii(list(scope["walk"](20))))
+    finished.release()
+
+
+finished = _thread.allocate_lock()
+finished.acquire()
+_thread.start_new_thread(work, ())
+finished.acquire()
