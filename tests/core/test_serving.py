@@ -5,10 +5,14 @@ import subprocess
 import pytest
 
 from tests.rig.inquiry import ask, trapline
-from tests.rig.machine import CPU
+from tests.rig.machine import CPU, THERE
 from tests.rig.processes import Gdb
 
 board = pytest.mark.board
+needs_gcore = pytest.mark.skipif(
+    CPU == "riscv64" and bool(THERE),
+    reason="a cross gdb 13 cuts riscv64's registers to the size of its host's",
+)
 
 
 def check_the_crash(gdb):
@@ -33,6 +37,7 @@ def test_a_core_from_the_kernel(examine, kernel_core):
 
 
 @board
+@needs_gcore
 def test_a_core_from_gcore(debug, build, examine, tmp_path):
     live = debug(build("crash.c"))
     assert "SIGSEGV" in live("continue")
@@ -91,6 +96,14 @@ def test_a_second_client_in_non_stop_mode(examine, raw, kernel_core):
 
 
 @board
+def test_the_owner_of_a_mutex(kernel_core):
+    crasher, waiter = ask("threads", "--core", kernel_core)["threads"]
+    assert crasher["syscall"] is None
+    assert waiter["wait"]["owner"] == crasher["tid"]
+
+
+@board
+@needs_gcore
 def test_monitor_threads(debug, build, tmp_path):
     debug(build("waiters.c"), until="ready")(f"gcore {tmp_path}/saved")
     answer = ask("threads", "--core", tmp_path / "saved")

@@ -1,5 +1,6 @@
 /* A thread crashes while another waits for its mutex. */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,11 +14,19 @@ volatile int held;
 
 void fall(volatile int *nowhere, double ratio) { *nowhere = ratio; }
 
+int main_thread_waits(void) {
+    char text[512] = "";
+    int file = open("/proc/self/stat", O_RDONLY);
+    read(file, text, sizeof text - 1);
+    close(file);
+    return *(volatile int *)&lock == 2 && strstr(text, ") S ");
+}
+
 void *crasher(void *unused) {
     mine = 7;
     pthread_mutex_lock(&lock);
     held = 1;
-    while (*(volatile int *)&lock != 2) /* until it is contended */
+    while (!main_thread_waits())
         usleep(1000);
     fall((int *)0x10, 2.5);
     return NULL;

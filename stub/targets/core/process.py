@@ -9,8 +9,9 @@ from typing import NoReturn
 from stub.diagnostics import warn
 from stub.targets import PointReport, Region, TargetError
 from stub.targets.activity import BlockedCall, Count, call_in_registers
-from stub.targets.arch.host import saved_architecture
-from stub.targets.arch.registers import Register
+from stub.targets.arch import Architecture
+from stub.targets.arch.host import UnsupportedCpu, saved_architecture
+from stub.targets.arch.registers import NT_PRSTATUS, Register
 from stub.targets.core.dump import NT_SIGINFO, Dump, SavedThread
 from stub.targets.core.files import CoreFiles, format_maps
 from stub.targets.core.memory import CoreMemory
@@ -25,6 +26,16 @@ def refuse(doing: str) -> NoReturn:
     raise TargetError(f"cannot {doing}: the target is a core file, which is read-only")
 
 
+def _architecture(notes: dict[int, bytes]) -> Architecture:
+    try:
+        return saved_architecture(notes.get)
+    except UnsupportedCpu:
+        raise TargetError(
+            f"Cannot use the core file: no mode of this CPU has {len(notes[NT_PRSTATUS])} bytes of"
+            " general registers. The gcore of a gdb on another kind of CPU may have cut them short"
+        ) from None
+
+
 class CoreProcess:
     attached = True  # so that gdb, on quitting, does not speak of killing it
 
@@ -33,7 +44,7 @@ class CoreProcess:
         self.name = dump.name
         # Some regsets are saved only for the threads that have used them.
         notes = {kind: note for each in dump.threads[::-1] for kind, note in each.notes.items()}
-        self.arch = saved_architecture(notes.get)
+        self.arch = _architecture(notes)
         self.threads = {saved.tid: CoreThread(self, saved) for saved in dump.threads}
         self._dump = dump
         self._memory = CoreMemory(dump)
