@@ -136,3 +136,14 @@ def test_system_calls_are_caught_across_an_exec(debug, build):
     assert "call to syscall execve" in gdb("catch syscall execve write", "continue")
     assert "returned from syscall execve" in gdb("continue")
     assert "call to syscall write" in gdb("continue")
+
+
+@pytest.mark.parametrize("ending", ["exit", "exec"])
+def test_the_child_of_a_thread_that_is_killed_in_fork_runs_on(serve, connect, build, ending):
+    program, server = build("busy_forks.c"), serve(options=["--multi", *NO_HARDWARE])
+    gdb = connect(server, program, [f"set remote exec-file {program}"], "extended-remote")
+    gdb("break in_child")
+    for _ in range(3):
+        gdb(f"file {program}", f"set remote exec-file {program}")
+        assert "exited normally" in gdb(f"run {ending}")
+        assert result(gdb) == "0 unfinished"

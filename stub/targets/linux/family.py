@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from stub.targets import TargetError
 from stub.targets.arch.host import architecture_for
@@ -111,6 +112,7 @@ class Family:
             return []
         match status.event:
             case Event.EXITED | Event.KILLED if self._ends_process(thread):
+                self._let_orphans_go(thread)
                 return self._on_process_end(thread.process, status)
             case Event.EXITED | Event.KILLED:
                 self._on_thread_end(thread, status.value)
@@ -170,6 +172,21 @@ class Family:
         for child in self.unseen_children(thread):
             self._let_go(child)
 
+    def _let_orphans_go(self, last: LinuxThread) -> None:
+        """A thread that is killed in a fork never names its child, which would wait for ever."""
+        for pid in self.tracer.strangers():
+            with suppress(TargetError):  # it has been killed too
+                if self._is_orphan_of(last.process, pid) and self.tracer.first_to_stop([pid]):
+                    child = self._add_child(last, pid, self.new_space(pid))
+                    if child:
+                        self._let_go(child.process)
+
+    def _is_orphan_of(self, process: LinuxProcess, pid: int) -> bool:
+        fields = procfs.status(pid)
+        still_to_be_named = self.processes.get(int(fields[b"PPid"]), process) is not process
+        traced = int(fields[b"TracerPid"]) == os.getpid()
+        return traced and not (still_to_be_named or pid in self.processes or procfs.is_dead(pid))
+
     def unseen_children(self, thread: LinuxThread) -> list[LinuxProcess]:
         births = (s for s in thread.unreported if isinstance(s, Spawned) and s.how != "clone")
         return [self.processes[s.child.pid] for s in births if s.child.pid in self.processes]
@@ -181,6 +198,7 @@ class Family:
             self.tracer.remove(leader)
             ptrace.request(ptrace.DETACH, leader.tid)
             return []
+        self._let_orphans_go(leader)
         caller = process.threads.get(former_tid, leader)
         for old in list(process.threads.values()):
             self._let_unseen_children_go(old)
@@ -225,27 +243,34 @@ class Family:
             child.request = CONTINUE
 
     def _on_new_process(self, parent: LinuxThread, pid: int, vfork: bool, shared: bool) -> None:
+        space = parent.process.space if shared else self.new_space(parent.tid, pid)
+        child = self._add_child(parent, pid, space)
+        if child is None:
+            return
+        if vfork:
+            parent.vfork_child, child.process.vfork_parent = child.process, parent
+        if self._policy.vforks if vfork else self._policy.forks:
+            self.reports.add(parent, Spawned(parent.id, "vfork" if vfork else "fork", child.id))
+        else:
+            self._let_go(child.process)
+
+    def _add_child(self, parent: LinuxThread, pid: int, space: AddressSpace) -> LinuxThread | None:
+        """Take on a new process, and wait for its first stop. None: it has been killed."""
         origin = parent.process
-        space = origin.space if shared else self.new_space(parent.tid, pid)
         process = self.processes[pid] = LinuxProcess(pid, origin.attached, space)
         process.caught_syscalls = origin.caught_syscalls
         child = process.add_thread(pid)
         child.hidden = True
         self.tracer.add(child)
-        if vfork:
-            parent.vfork_child, process.vfork_parent = process, parent
         try:
             self.tracer.take_status(child)
             process.set_trace_options(pid)
         except ptrace.ThreadGone:
             self.forget_process(process)
-            return
-        if not shared:
+            return None
+        if space is not origin.space:
             space.inherit(parent, child)
-        if self._policy.vforks if vfork else self._policy.forks:
-            self.reports.add(parent, Spawned(parent.id, "vfork" if vfork else "fork", child.id))
-        else:
-            self._let_go(process)
+        return child
 
 
 def _shares_memory(parent: LinuxThread) -> bool:

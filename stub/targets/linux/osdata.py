@@ -48,13 +48,6 @@ def _lines(name: str) -> list[list[str]]:
     return [_cell(line).split() for line in _read(name).splitlines()]
 
 
-def _numbered_entries(directory: str) -> list[int]:
-    try:
-        return sorted(int(name) for name in os.listdir(directory) if name.isdigit())
-    except OSError:
-        return []
-
-
 def _user(uid: int | str) -> bytes:
     try:
         return os.fsencode(pwd.getpwuid(int(uid)).pw_name)
@@ -79,7 +72,7 @@ def _command_line(pid: int) -> bytes:
 
 
 def _for_each_process(rows_of: Callable[[int], _Rows]) -> Iterator[Iterable[object]]:
-    for pid in _numbered_entries("/proc"):
+    for pid in procfs.process_ids():
         with suppress(OSError):  # it has gone
             yield from rows_of(pid)
 
@@ -102,7 +95,7 @@ def _processes() -> Table:
 
 def _process_groups() -> Table:
     members = []
-    for pid in _numbered_entries("/proc"):
+    for pid in procfs.process_ids():
         with suppress(OSError):  # it has gone
             group = os.getpgid(pid)
             members.append((group, pid != group, pid))
@@ -122,7 +115,7 @@ def _threads() -> Table:
 def _files() -> Table:
     def rows_of(pid: int) -> _Rows:
         command = _command(pid)
-        for descriptor in _numbered_entries(f"/proc/{pid}/fd"):
+        for descriptor in procfs.numbered_entries(f"/proc/{pid}/fd"):
             if target := procfs.link(pid, f"fd/{descriptor}"):
                 yield pid, command, descriptor, target
 

@@ -72,11 +72,19 @@ def is_asleep(tid: int) -> bool:
     return _stat(tid)[1].startswith(b"S")
 
 
-def thread_ids(pid: int) -> list[int]:
+def numbered_entries(directory: str) -> list[int]:
     try:
-        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+        return [int(name) for name in os.listdir(directory) if name.isdigit()]
     except OSError:
         return []
+
+
+def process_ids() -> list[int]:
+    return numbered_entries("/proc")
+
+
+def thread_ids(pid: int) -> list[int]:
+    return numbered_entries(f"/proc/{pid}/task")
 
 
 def name_and_core(tid: int) -> tuple[bytes, int | None]:

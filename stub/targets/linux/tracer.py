@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from stub.diagnostics import threads_log
-from stub.targets.linux import libc, ptrace
+from stub.targets.linux import libc, procfs, ptrace
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.status import ENDINGS, Event, Status, decode
 from stub.targets.linux.thread import NO_CALL, LinuxThread, Place
@@ -45,6 +45,11 @@ class Tracer:
             if tid in self._early:
                 return tid
         return None
+
+    def strangers(self) -> list[int]:
+        """Processes that we can wait for and have not added: new children, and those let go."""
+        pids = procfs.process_ids()
+        return [pid for pid in pids if pid not in self.threads and self._is_ours(pid)]
 
     @staticmethod
     def _is_ours(tid: int) -> bool:

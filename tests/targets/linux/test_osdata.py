@@ -68,7 +68,7 @@ def test_a_zombie_is_shown_by_name(child):
 def test_a_process_that_vanishes_is_left_out(name, child, monkeypatch):
     child.kill()
     child.wait()
-    monkeypatch.setattr(osdata, "_numbered_entries", lambda directory: [child.pid])
+    monkeypatch.setattr(osdata.procfs, "numbered_entries", lambda directory: [child.pid])
     assert os_table(name).rows == []
 
 
