@@ -75,6 +75,13 @@ def test_a_program_that_stops_itself(debug, build):
     assert "exited normally" in gdb("signal 0")
 
 
+def test_continue_gets_past_a_job_control_stop(debug, build):
+    gdb = debug(build("handlers.c"), int(signal.SIGSTOP))
+    for _ in ("its arrival", "its effect"):
+        assert "received signal SIGSTOP" in gdb("continue")
+    assert "exited normally" in gdb("continue")
+
+
 @pytest.mark.smoke
 def test_function_calls(debug, build):
     gdb = debug(build("calls.c"))

@@ -54,9 +54,10 @@ class RunControl:
                 if thread.running:
                     self._tracer.interrupt(thread)
         elif thread.request is None:
-            thread.request, thread.last_stop = action, None
-            if action.signal:
+            # gdb passes on the signal of a job-control stop too, which would only repeat the stop.
+            if action.signal and not thread.shows_job_stop(action.signal):
                 thread.deliver(action.signal)
+            thread.request, thread.last_stop = action, None
             if thread.unreported or thread.late_hits:
                 self._reports.drop_outdated(thread)
             self._ready[thread] = None

@@ -1,7 +1,7 @@
 """Sets threads going: freely, to their next system call, or for one instruction."""
 
 from collections.abc import Sequence
-from signal import SIGSTOP, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU
+from signal import SIGTRAP
 
 from stub.targets.arch.triggers import TriggerKind
 from stub.targets.linux import ptrace, siginfo, stepping
@@ -9,9 +9,8 @@ from stub.targets.linux.points import forced, triggers
 from stub.targets.linux.ptrace import PtraceFailed, ThreadGone
 from stub.targets.linux.space import AddressSpace
 from stub.targets.linux.status import Event, Status
-from stub.targets.linux.thread import LinuxThread, Place
+from stub.targets.linux.thread import STOP_SIGNALS, LinuxThread, Place
 
-_STOP_SIGNALS = (SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU)
 _TRAP_BIT = siginfo.bit(SIGTRAP)
 
 
@@ -196,7 +195,7 @@ def _take_signal(thread: LinuxThread) -> int:
     if not thread.outbox:
         return 0
     number = thread.take_signal()
-    if number in _STOP_SIGNALS:
+    if number in STOP_SIGNALS:
         thread.process.stop_signal_delivered = True
     if thread.entering_handler:
         thread.timed_call = None

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum, auto
-from signal import SIGTRAP
+from signal import SIGSTOP, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU
 from typing import TYPE_CHECKING, NamedTuple
 
 from stub.targets import TargetError
@@ -27,6 +27,7 @@ ERESTARTSYS, ERESTARTNOINTR, ERESTARTNOHAND, ERESTART_RESTARTBLOCK = 512, 513, 5
 # Results that the kernel turns into a restart of the call, unless a signal handler runs.
 RESTARTS = frozenset({-ERESTARTSYS, -ERESTARTNOINTR, -ERESTARTNOHAND, -ERESTART_RESTARTBLOCK})
 MANY_THREADS = 32
+STOP_SIGNALS = (SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU)
 _AT_THE_PC = (BreakpointHit, Stepped, WatchpointHit)
 
 
@@ -297,6 +298,11 @@ class LinuxThread:
 
     def has_received(self, number: int) -> bool:
         return self.siginfo is not None and siginfo.number_and_code(self.siginfo)[0] == number
+
+    def shows_job_stop(self, number: int) -> bool:
+        """Whether the client was last told of this signal's effect, rather than of its arrival."""
+        shown = number in STOP_SIGNALS and self.last_stop == Signalled(self.id, number)
+        return shown and not self.has_received(number)
 
     def take_signal(self) -> int:
         """Empty the outbox. Return the one signal, if any, that ptrace can hand over itself."""
