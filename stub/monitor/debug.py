@@ -44,6 +44,11 @@ def _set_file(_: Context, path: str) -> Report:
     return Report.message()
 
 
+def _set_thread_library_path(_: Context, __: str) -> Report:
+    """An error would end the gdb script that was written for gdbserver."""
+    return Report.message("trapline needs no libthread_db, so the path is not used.")
+
+
 def _shorthand(name: str, component: str, label: str) -> Command:
     summary = f"The same as: set debug {component} on|off"
     return Command(f"set {name}", "on|off", summary, partial(_switch, component, label))
@@ -61,4 +66,10 @@ COMMANDS = (
     _shorthand("debug-hw-points", "points", "H/W point debugging output"),
     Command("set debug-format", "|".join(diagnostics.FORMATS), "What log lines carry", _set_format),
     Command("set debug-file", "[FILE]", "Log to a file, or to stderr again", _set_file),
+    Command(
+        "set libthread-db-search-path",
+        "[PATH]",
+        "Accepted for gdbserver's sake, and not used",
+        _set_thread_library_path,
+    ),
 )

@@ -63,6 +63,12 @@ def test_without_a_shell(extended):
     assert words(report(gdb, "$HOME *")) == ["$HOME", "*"]
 
 
+def test_a_program_named_from_the_home_directory(extended, build):
+    gdb = extended(env={**os.environ, "HOME": str(build("report.c").parent)})
+    gdb("set remote exec-file ~/report")
+    assert words(report(gdb, "x")) == ["x"]
+
+
 def test_environment(extended):
     gdb = extended(env={**os.environ, "COLOUR": "inherited"})
     assert "COLOUR [inherited]" in report(gdb)

@@ -35,6 +35,11 @@ def test_gdbservers_switches(gdb):
             assert "disabled" in gdb(f"monitor set {switch} {off}")
 
 
+def test_a_search_path_for_libthread_db_is_no_error(gdb):
+    printed = gdb("monitor set libthread-db-search-path /lib")
+    assert printed == "trapline needs no libthread_db, so the path is not used.\n"
+
+
 def test_the_packet_log_starts_and_stops(gdb):
     gdb("monitor set debug-format timestamp", "monitor set remote-debug 1", "maint packet qLogged")
     gdb("monitor set remote-debug 0", "maint packet qUnlogged", "continue")

@@ -126,6 +126,8 @@ def _environment(launch: Launch) -> dict[bytes, bytes]:
 def _command(launch: Launch) -> tuple[list[bytes], int]:
     """What to exec, and how many execs it takes to arrive in the program."""
     program, arguments = launch.program, launch.arguments
+    if launch.use_shell and not os.path.exists(program):
+        program = os.path.expanduser(program)
     if (b"/" not in program or launch.directory) and os.path.isfile(program):
         program = os.path.abspath(program)
     execs = 2 if launch.wrapper else 1
