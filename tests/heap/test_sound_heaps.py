@@ -58,7 +58,7 @@ def test_stops_inside_malloc(planted, libc, case):
         stops += 1
         unjudged += "not judged" in report
     print(f"{stops} stops, {unjudged} with a part not judged")
-    assert unjudged
+    assert unjudged if FULL else stops > 10
 
 
 @pytest.mark.parametrize("libc", EVERY_LIBC)
