@@ -7,6 +7,7 @@ TRAPLINE_TEST_LINES=1000 pytest -s tests/speed/test_python_lines.py
 import os
 import random
 import re
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -19,32 +20,29 @@ from tests.speed.helpers import AT_ONCE, point_rows
 LINES = int(os.environ.get("TRAPLINE_TEST_LINES", "100"))
 PYTHON = Path(os.environ.get("TRAPLINE_TEST_PYTHON", "/usr/bin/python3"))
 COMMAND = (PYTHON, "-I", "-S", PROGRAMS / "speed/workload.py")
-SOURCES = [
-    *(f"Objects/{kind}object.c" for kind in ("dict", "list", "long", "tuple", "type", "unicode")),
-    *(f"Python/{name}.c" for name in ("ceval", "compile", "symtable")),
-    "Objects/obmalloc.c",
-    "Modules/gcmodule.c",
-    "Parser/tokenizer.c",
-]
-NEVER = "Py_VerboseFlag == 12345 || Py_DebugFlag < -1"
+NEVER = "(int) Py_VerboseFlag == 12345 || (int) Py_DebugFlag < -1"
 
 
-def line_addresses(gdb, source):
-    """The address at which gdb would break for each line that has code."""
-    table = f"gdb.decode_line('{source}:1')[1][0].symtab.linetable()"
-    listing = gdb(f"python print(*((entry.line, entry.pc) for entry in {table}))")
-    entries = [tuple(map(int, pair)) for pair in re.findall(r"\((\d+), (\d+)\)", listing)]
-    assert entries, f"python3-dbg must be installed: {listing}"
-    return {line: address for line, address in sorted(entries, reverse=True) if line}.values()
+def readelf(*arguments):
+    return subprocess.run(["readelf", "-W", *arguments], capture_output=True, text=True).stdout
+
+
+def line_addresses():
+    """The first address of each source line. gdb would take far longer to read the symbols."""
+    build_id = re.search(r"Build ID: (\w+)", readelf("--notes", PYTHON))[1]
+    symbols = PYTHON.parents[1] / f"lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
+    assert symbols.exists(), "python3-dbg must be installed"
+    table = readelf("--debug-dump=decodedline", symbols)
+    statements = re.findall(r"^(\S+ +\d+) +(0x\w+) .*x$", table, re.M)
+    return sorted({int(address, 16) for address in dict(reversed(statements)).values()})
 
 
 @pytest.mark.timeout(120 + LINES)
 def test_never_true_conditions_change_nothing(debug):
-    setup = [f"set debug-file-directory {PYTHON.parents[1]}/lib/debug", "set auto-load off"]
-    setup += [f"file {PYTHON}", "set print thread-events off"]
-    gdb = debug(*COMMAND, options=AT_ONCE, until="Py_BytesMain", setup=setup)
-    candidates = sorted({a for source in SOURCES for a in line_addresses(gdb, source)})
-    chosen = random.Random(6).sample(candidates, LINES)
+    gdb = debug(*COMMAND, options=AT_ONCE, until="Py_BytesMain", setup=["set auto-load off"])
+    entry = re.search(r": (\w+) .* Py_BytesMain$", readelf("--dyn-syms", PYTHON), re.M)[1]
+    base = gdb.number("(long) &Py_BytesMain") - int(entry, 16)
+    chosen = [base + address for address in random.Random(6).sample(line_addresses(), LINES)]
     gdb(*(f"break *{address} if {NEVER}" for address in chosen), "break exit")
     assert " in exit ()" in gdb("continue")
     rows = [row for address, row in point_rows(gdb).items() if address in chosen]
