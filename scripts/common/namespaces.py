@@ -33,8 +33,8 @@ def is_isolated() -> bool:
     return MARK in os.environ and os.getppid() == 1
 
 
-def restart_isolated() -> None:
+def restart_isolated(python: str | Path = sys.executable) -> None:
     """Replace this script with a copy of itself inside the namespaces."""
     require_namespaces()
-    command = isolated([sys.executable, *sys.argv])
+    command = isolated([str(python), *sys.argv])
     os.execvpe(command[0], command, {**os.environ, MARK: "1"})

@@ -12,6 +12,10 @@ GDB_18 = (
 _PACKET = re.compile(rb"([$%])([^#]*)#(..)", re.DOTALL)
 
 
+class HungUp(AssertionError):
+    pass
+
+
 def packet(payload):
     return b"$%b#%02x" % (payload, sum(payload) % 256)
 
@@ -88,7 +92,8 @@ class RawClient:
         while not self._arrived[lead]:
             while not (found := _PACKET.search(self._buffer)):
                 data = self.socket.recv(1 << 20)
-                assert data, "the server hung up"
+                if not data:
+                    raise HungUp("the server hung up")
                 self._buffer += data
             assert int(found[3], 16) == sum(found[2]) % 256
             self.marks += self._buffer[: found.start()]
