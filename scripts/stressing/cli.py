@@ -79,18 +79,20 @@ def _counts(args: argparse.Namespace) -> dict[str, int]:
 
 
 def _run(name: str, count: int, seed: int, board_option: str) -> bool:
-    from .run import Run  # the rig reads the board's settings when it is imported
+    from .run import Run, describe_threads  # the rig reads the board's settings when it is imported
 
-    started, log = time.monotonic(), io.StringIO()
+    started, log, failure = time.monotonic(), io.StringIO(), ""
     with tempfile.TemporaryDirectory(dir=os.environ.get("PYTEST_DEBUG_TEMPROOT")) as directory:
         run = Run(count, seed, Path(directory))
-        try:
-            with redirect_stdout(log), run.processes:
+        with redirect_stdout(log), run.processes:
+            try:
                 figures = import_module(f"{__package__}.{name}").stress(run)
-        except Exception:
-            print(log.getvalue()[-_SHOWN_OF_LOG:], traceback.format_exc(), sep="\n")
-            print(f"{name}: FAILED. To repeat it: scripts/stress {run.repeat(name)}{board_option}")
-            return False
+            except Exception:
+                failure = traceback.format_exc() + describe_threads()
+    if failure:
+        print(log.getvalue()[-_SHOWN_OF_LOG:], failure[-_SHOWN_OF_LOG:], sep="\n")
+        print(f"{name}: FAILED. To repeat it: scripts/stress {run.repeat(name)}{board_option}")
+        return False
     print(f"{name}: {figures} ({time.monotonic() - started:.0f} s)", flush=True)
     return True
 

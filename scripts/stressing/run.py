@@ -3,13 +3,15 @@
 import os
 import select
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from random import Random
 
 from tests.rig.machine import compile_program
 from tests.rig.processes import Server
 from tests.rig.tools import children, status
+
+_THREADS_DESCRIBED = 40
 
 
 class Run:
@@ -49,6 +51,16 @@ def read_output(server: Server) -> None:
     while select.select([server.process.stdout], [], [], 0)[0] and server._read(0):
         pass
     assert "Traceback" not in server.output and "cannot leave" not in server.output
+
+
+def describe_threads() -> str:
+    """Where the first threads of our PID namespace stand, which explains most hangs."""
+    fields, lines = ("Name", "State", "TracerPid", "SigPnd", "ShdPnd", "SigBlk"), []
+    for task in sorted(Path("/proc").glob("[0-9]*/task/*"))[:_THREADS_DESCRIBED]:
+        with suppress(OSError):
+            words = [status(task.name, field).lstrip("0") or "0" for field in fields]
+            lines.append(" ".join([task.name, *words, (task / "wchan").read_text()]))
+    return "\n".join([" ".join(["Id", *fields, "Waits"]), *lines])
 
 
 class Gauge:

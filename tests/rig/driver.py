@@ -129,7 +129,7 @@ class Driver(RawClient):
         return f"{'s' if random.random() < 0.2 else 'c'}:{thread};"
 
     def _make_way(self, address, random):
-        if self._resting and random.random() < 0.8:
+        if len(self._resting) > random.randrange(3):
             self.inserted.append(self._resting.pop(0))
             self(f"Z{self.inserted[-1]}")
         for point in self.inserted:

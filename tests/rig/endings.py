@@ -18,6 +18,7 @@ def end_at_random(server, subject, way, random):
         timer.start()
         stop = driver.keep_going(random)
         timer.join()
+        assert not stop.startswith("W01"), subject.finish()
         if way == "exec":
             assert "exec:" in stop, stop
             driver.order(f"D;{subject.pid:x}")

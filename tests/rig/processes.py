@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 from tests.rig.machine import GDB, LISTEN, THERE, TIMEOUT, TRAPLINE
 
@@ -70,7 +71,8 @@ class Child:
             self.process.wait()
         while select.select([self.process.stdout], [], [], 0)[0] and self._read(0):
             pass
-        self.process.stdin.close()
+        with suppress(BrokenPipeError):
+            self.process.stdin.close()
         self.process.stdout.close()
         print(f"--- {self.process.args}\n{self.output[-20000:]}")  # shown if the test fails
 

@@ -152,8 +152,7 @@ class AddressSpace:
     def release(self) -> None:
         """Take out everything of ours. All threads must be stopped."""
         self.planner.withdraw_all()
-        self.refresh()
-        self.cover.settle()
+        self.cover.take_out_all()
         for thread in list(self.cover.rseq.suspended):
             self.cover.rseq.restore(thread)
         if self.collector:

@@ -138,6 +138,12 @@ class Cover:
         self._settled = self.closed == guards
         return True
 
+    def take_out_all(self) -> None:
+        """With every thread stopped. Unlike `settle`, it waits for no other process's news."""
+        self._settled = False
+        self._change_patches(list(self._space.traps.planted), [])
+        self._open(set(self.closed))
+
     def _patch_changes(self, wanted: dict[int, Patch]) -> tuple[list[int], list[Patch]]:
         planted = self._space.traps.planted
         to_lift = [a for a in planted if a not in wanted or wanted[a].code != planted[a].code]
