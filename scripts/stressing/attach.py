@@ -17,7 +17,7 @@ def stress(run: Run) -> str:
         if len(readings) < 3 or random.random() < 0.5:
             driver.insert(stopping_points(subject.symbols))
             assert not driver.keep_going(random, stops=random.randrange(1, 40))
-        driver.order(f"D;{subject.pid:x}")
+        driver.detach()
         readings.append((gauge.descriptors(), gauge.megabytes()))
         driver.close()
         read_output(server)

@@ -35,7 +35,7 @@ def stress(run: Run) -> str:
             server.close()
             server = None
         else:
-            _take_over(server, subject)
+            _take_over(server, subject, random)
         subject.check()
         tally.update([f"server by {number.name}" if number else "client", *["with gdb"] * with_gdb])
     kinds = ", ".join(f"{count} {kind}" for kind, count in sorted(tally.items()))
@@ -49,7 +49,7 @@ def _mechanisms_in_use(server, subject: Subject) -> str:
         driver.insert(stopping_points(subject.symbols))
         driver.keep_going(Random(0), stops=300 // _SLOWNESS)
         report = driver.monitor("points")
-        driver.order(f"D;{subject.pid:x}")
+        driver.detach()
     found = [name for name in ("trigger", "trap", "pad", "guard") if f" {name} " in report]
     assert len(found) == 4 or (THERE and "trap" in found and "guard" in found), report
     subject.check()
@@ -109,13 +109,12 @@ def _debug_with_gdb(server, subject: Subject, number: int | None, random: Random
         gdb.process.kill()
 
 
-def _take_over(server, subject: Subject) -> None:
-    """The next client finds the process clean, and it stays so without that one's help."""
+def _take_over(server, subject: Subject, random: Random) -> None:
+    """The next client can run the process, which the caller will then find clean."""
     with closing(Driver(server.port)) as driver:
-        if driver.greet()("?") != "W00":
-            driver.resume()
-            subject.check()
-            driver.socket.sendall(b"\x03")
-            assert (stop := driver.reply()).startswith("T02"), stop
-            driver.order(f"D;{subject.pid:x}")
+        stop = driver.greet()("?")
+        if stop != "W00" and random.random() < 0.5:
+            driver.select(subject.pid)
+            driver.run_until(subject.check, stop)
+        driver.detach()
     read_output(server)

@@ -2,12 +2,13 @@
 
 import os
 import select
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from random import Random
 
-from tests.rig.machine import compile_program
+from tests.rig.machine import TIMEOUT, compile_program
 from tests.rig.processes import Server
 from tests.rig.tools import children, status
 
@@ -22,10 +23,18 @@ class Run:
         self.processes = ExitStack()
         self._round_seed: int | None = None
 
-    def rounds(self) -> Iterator[Random]:
-        """Each round has a seed of its own, so that it can be repeated alone."""
-        for self._round_seed in range(self.seed, self.seed + self.count):
-            yield Random(self._round_seed)
+    def rounds(self, each: int = 1) -> Iterator[Random]:
+        """Each round has a seed of its own, so that it can be repeated alone.
+
+        `each` is how much of the count one round stands for.
+        """
+        signal.signal(signal.SIGALRM, _give_up)
+        try:
+            for self._round_seed in range(self.seed, self.seed - (-self.count // each)):
+                signal.alarm(int(3 * TIMEOUT))
+                yield Random(self._round_seed)
+        finally:
+            signal.alarm(0)
         self._round_seed = None
 
     def repeat(self, name: str) -> str:
@@ -44,6 +53,10 @@ class Run:
         server = self.own(Server(options=["--multi", *options], prefix=prefix, cwd=self.directory))
         server.wait_until_ready()
         return server
+
+
+def _give_up(*_: object) -> None:
+    raise AssertionError("the round has not ended")
 
 
 def read_output(server: Server) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.rig.machine import CPU
 from tests.rig.protocol import GDB_18, RawClient, hexed, stop_fields
@@ -10,7 +11,6 @@ PC = "10" if CPU == "x86_64" else "20"
 EVERY_SIGNAL = ";".join(f"{number:x}" for number in range(1, 0x4F) if number != 5)
 _WITHOUT_FORKS = re.sub(r"v?fork-events\+;", "", GDB_18)
 _GUARDED = 256
-_ENDINGS = ("W", "X")
 
 
 def never(address):
@@ -68,8 +68,13 @@ class Driver(RawClient):
         reply = self(f"vAttach;{pid:x}")
         assert reply[:1] in ("T", "O"), reply
         if self.non_stop:
-            self.next_stop()
+            self._stops.appendleft(self.next_stop())
         self.select(pid)
+
+    def detach(self):
+        """From the process, and from any child whose birth was reported too late for an answer."""
+        while pids := re.findall(r"p(\w+)\.", self("qfThreadInfo")):
+            self(f"D;{pids[0]}")
 
     def select(self, pid):
         self.pid = pid
@@ -105,16 +110,30 @@ class Driver(RawClient):
 
     def keep_going(self, random, stops=-1):
         """Resume, and answer so many stops. Return the reply that tells of an exit or exec."""
-        self.resume()
+        if not self._stops:
+            self.resume()
         while stops:
             stop = self.next_stop()
-            if stop.startswith(_ENDINGS) or "exec:" in stop:
+            if stop.endswith(f";process:{self.pid:x}") or "exec:" in stop:
                 return stop
             stops -= 1
-            actions = self._actions_after(stop, random) if stop != "N" else ""
-            if stops:
-                self.resume(actions + "c" if not self.non_stop or not actions else actions[:-1])
+            actions = self._actions_after(stop, random) if stop.startswith("T") else ""
+            if stops and not self.non_stop:
+                self.resume(actions + "c")
+            elif stops and actions:
+                self.resume(actions.rstrip(";"))
         return None
+
+    def run_until(self, wait, stop):
+        """In all-stop, with no points: go on from a stop, pass on signals, and halt after `wait`."""
+        with ThreadPoolExecutor(1) as pool:
+            waited = pool.submit(wait)
+            waited.add_done_callback(lambda _: self.socket.sendall(b"\x03"))
+            while not stop.startswith("T02"):
+                signalled = stop.startswith("T") and stop[1:3] not in ("00", "05")
+                passing = f"C{stop[1:3]}:{stop_fields(stop)['thread']};" if signalled else ""
+                stop = self(f"vCont;{passing}c")
+            waited.result()
 
     def _actions_after(self, stop, random):
         """Errors are let pass, for the program may be ending."""

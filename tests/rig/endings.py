@@ -21,10 +21,10 @@ def end_at_random(server, subject, way, random):
         assert not stop.startswith("W01"), subject.finish()
         if way == "exec":
             assert "exec:" in stop, stop
-            driver.order(f"D;{subject.pid:x}")
+            driver.detach()
             subject.await_start()
             subject.check()
         else:
             assert stop == f"{'X09' if way == 'kill' else 'W2a'};process:{subject.pid:x}", stop
+            driver.detach()
             assert "HARMED" not in subject.finish()
-            assert driver("qfThreadInfo") == "l"

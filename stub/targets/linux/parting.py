@@ -7,10 +7,12 @@ from signal import SIGINT, SIGKILL, SIGTRAP
 from stub.targets.linux import ptrace
 from stub.targets.linux.control import RunControl
 from stub.targets.linux.family import Family
+from stub.targets.linux.injection import put_off_call
 from stub.targets.linux.points import triggers
 from stub.targets.linux.process import LinuxProcess
 from stub.targets.linux.ptrace import ThreadGone
-from stub.targets.linux.thread import LinuxThread
+from stub.targets.linux.requeuing import requeue_signals
+from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.requests import Policy
 from stub.targets.stops import Signalled
 
@@ -55,14 +57,18 @@ def _detach_thread(thread: LinuxThread, policy: Policy) -> None:
         return
     triggers.arm(thread, (), use_perf=False)
     for stop in (thread.last_stop, *thread.unreported):
-        if isinstance(stop, Signalled) and _is_owed(thread, stop, policy):
+        if isinstance(stop, Signalled) and is_owed(thread, stop, policy):
             thread.deliver(stop.signal)
+    if thread.place is Place.ENTRY:  # a detach wakes it as a signal would, and could fail the call
+        put_off_call(thread)
+    if not thread.can_take_signals_directly():
+        requeue_signals(thread)
     number = thread.take_signal() if thread.outbox else 0
     thread.release_registers()
     ptrace.request(ptrace.DETACH, thread.tid, 0, number)
 
 
-def _is_owed(thread: LinuxThread, stop: Signalled, policy: Policy) -> bool:
+def is_owed(thread: LinuxThread, stop: Signalled, policy: Policy) -> bool:
     """Whether a signal really arrived, and the user has not asked for it to be held back."""
     if not thread.has_received(stop.signal):
         return False

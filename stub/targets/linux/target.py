@@ -135,7 +135,17 @@ class LinuxTarget:
             self._control.halt()
         stopped = [thread for thread in self.threads() if thread.request is None]
         stopped.sort(key=lambda thread: thread is not self._control.latest)
+        if not self.policy.non_stop:
+            for thread in stopped[1:]:
+                self._report_signal_again(thread)
         return [_standing_stop(thread) for thread in stopped]
+
+    def _report_signal_again(self, thread: LinuxThread) -> None:
+        """An all-stop client hears of one thread, and would resume the others without theirs."""
+        stop = thread.last_stop
+        if isinstance(stop, Signalled) and parting.is_owed(thread, stop, self.policy):
+            thread.last_stop = None
+            self._family.reports.add(thread, stop)
 
     def forget_client(self) -> None:
         """With nobody to ask, threads that run go on as they would undebugged."""

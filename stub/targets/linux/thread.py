@@ -313,6 +313,16 @@ class LinuxThread:
             self._resend(self.outbox.pop(0))
         return direct.number
 
+    def resend_all(self) -> list[Signal]:
+        """Empty the outbox. Return the signals for which stand-ins of ours are now queued."""
+        while self.outbox:
+            self._resend(self.outbox.pop(0))
+        resent, self._resent = self._resent, []
+        return resent
+
+    def can_take_signals_directly(self) -> bool:
+        return not self._resent and len(self.outbox) <= (self.place is Place.SIGNAL)
+
     def awaits_signal(self) -> bool:
         return bool(self.outbox or self._resent)
 

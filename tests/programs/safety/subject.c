@@ -83,6 +83,8 @@ static sigset_t mask_of(long id) {
     sigemptyset(&mask);
     if (id != RECEIVER)
         sigaddset(&mask, SIGRTMIN);
+    if (id == WAITER) /* the kernel queues even an ignored signal for a traced process */
+        sigaddset(&mask, SIGCHLD);
     for (int i = 0; id == 0 && i < 4; i++)
         sigaddset(&mask, faults[i]);
     return mask;
