@@ -30,9 +30,10 @@ class Run:
         """
         signal.signal(signal.SIGALRM, _give_up)
         try:
-            for self._round_seed in range(self.seed, self.seed - (-self.count // each)):
+            for seed in range(self.seed, self.seed - (-self.count // each)):
+                self._round_seed = seed
                 signal.alarm(int(3 * TIMEOUT))
-                yield Random(self._round_seed)
+                yield Random(seed)
         finally:
             signal.alarm(0)
         self._round_seed = None

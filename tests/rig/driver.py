@@ -125,7 +125,7 @@ class Driver(RawClient):
         return None
 
     def run_until(self, wait, stop):
-        """In all-stop, with no points: go on from a stop, pass on signals, and halt after `wait`."""
+        """In all-stop, with no points: go on from a stop, pass signals, and halt after `wait`."""
         with ThreadPoolExecutor(1) as pool:
             waited = pool.submit(wait)
             waited.add_done_callback(lambda _: self.socket.sendall(b"\x03"))
