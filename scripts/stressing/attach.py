@@ -16,6 +16,8 @@ def stress(run: Run) -> str:
         driver.greet().attach(subject.pid)
         if len(readings) < 3 or random.random() < 0.5:
             driver.insert(stopping_points(subject.symbols))
+            if len(readings) < 3 or random.random() < 0.3:
+                driver.start_tracing(subject.symbols)
             assert not driver.keep_going(random, stops=random.randrange(1, 40))
         driver.detach()
         readings.append((gauge.descriptors(), gauge.megabytes()))

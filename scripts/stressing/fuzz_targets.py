@@ -49,6 +49,7 @@ class _EmptyTarget:
 
     def __init__(self) -> None:
         self.policy = Policy()
+        self.tracing = None
         self.processes: dict[int, object] = {}
         self.find_thread = self.next_stop = lambda *_: None
         self.threads = self.standing_stops = self.has_news_to_come = lambda *_: ()

@@ -25,6 +25,11 @@ _HARMLESS = (
     "QEnvironmentHexEncoded:{bytes}", "QEnvironmentUnset:{bytes}", "QEnvironmentReset",
     "QDisableRandomization:{flag}", "vFile:close:{small}", "vFile:fstat:{small}",
     "vFile:pread:{small},{length},{length}", "vFile:pwrite:{small},{small},{text}", "{text}",
+    "QTinit", "QTDP:{kind}:{code}:E:{flag}:{small}-", "QTDP:-{kind}:{code}:{expression}", "QTStart",
+    "QTDP:-{kind}:{code}:M-1,{address},{length}", "QTDP:-{kind}:{code}:R{small}", "QTStop", "qTfP",
+    "QTDV:{small}:{length}:0:{bytes}", "qTV:{small}", "qTStatus", "QTFrame:{small}", "qTsP", "qTfV",
+    "QTFrame:range:{address}:{address}", "qTBuffer:{length},{length}", "QTBuffer:size:{length}",
+    "QTNotes:user:{bytes}", "QTro:{address},{address}", "QTEnable:{kind}:{code}",
 )  # fmt: skip
 _NEVER_MANGLED = (
     "vFile:open:{path},{flags},1a4", "vFile:unlink:{path}", "vFile:stat:{path}",
@@ -34,7 +39,9 @@ _RESUMING = (
     "vCont;c", "vCont;s:{thread}", "vCont;s:{thread};c", "vCont;t", "vCont;C{small}:{thread}",
     "vCont;r{code},{address}:{thread}", "c", "s", "S{small}", "c{address}",
 )  # fmt: skip
-_OFF_LIMITS = re.compile(r"[RkD]|v(Run|Attach|Kill)|vFile.(open|unlink|setfs)|qRcmd|QSetWork")
+_OFF_LIMITS = re.compile(
+    r"[RkD]|v(Run|Attach|Kill)|vFile.(open|unlink|setfs)|qRcmd|QSetWork|QTSave"
+)
 RESUMES = re.compile(r"[cCsS?]|vCont(?!\?)")
 _DOCUMENTS = ("threads", "libraries-svr4", "exec-file", "auxv", "siginfo", "features", "none")
 _EDGES = (0, 1, 0xFFF, 0x1000, 1 << 31, 1 << 32, 1 << 47, 1 << 63, (1 << 64) - 1, 1 << 64)

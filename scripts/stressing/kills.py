@@ -1,11 +1,13 @@
 """The client or the server is killed at a random moment, with every mechanism in use."""
 
+import re
 import signal
 import socket
 import struct
 import threading
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from random import Random
 
 from tests.rig.driver import Driver, quiet_points, stopping_points
@@ -18,23 +20,30 @@ from .run import Run, read_output
 
 _SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 _SLOWNESS = 20 if THERE else 1
-_SHARE_OF_GDB = 0.05
+_SHARE_OF_GDB, _SHARE_OF_PATCHES = 0.05, 0.1
 
 
 def stress(run: Run) -> str:
     subject, tally = run.own(Subject(run.build(*SOURCE))), Counter[str]()
-    server = run.serve()
-    mechanisms = _mechanisms_in_use(server, subject)
+    server, fix = run.serve(), run.build("safety/fix.c", "-shared", "-fPIC")
+    mechanisms = _mechanisms_in_use(server, subject, fix)
     for random in run.rounds():
         server = server or run.serve()
         number = random.choice(_SIGNALS) if random.random() < 0.5 else None
         with_gdb = random.random() < _SHARE_OF_GDB
-        (_debug_with_gdb if with_gdb else _debug)(server, subject, number, random)
+        patches = not with_gdb and random.random() < _SHARE_OF_PATCHES
+        if with_gdb:
+            _debug_with_gdb(server, subject, number, random)
+        else:
+            _debug(server, subject, number, random, fix if patches else None)
         if number:
             assert "Traceback" not in server.finish() and "cannot leave" not in server.output
             server.close()
             server = None
-        else:
+        if patches:
+            server = server or run.serve()
+            _revert_patch(server, subject)
+        elif server:
             _take_over(server, subject, random)
         subject.check()
         tally.update([f"server by {number.name}" if number else "client", *["with gdb"] * with_gdb])
@@ -42,18 +51,38 @@ def stress(run: Run) -> str:
     return f"{run.count} kills ({kinds}) over {mechanisms}: 0 processes harmed"
 
 
-def _mechanisms_in_use(server, subject: Subject) -> str:
+def _mechanisms_in_use(server, subject: Subject, fix: Path) -> str:
     """Show that the points of the rounds do call on them all."""
     with closing(Driver(server.port)) as driver:
         driver.greet().attach(subject.pid)
         driver.insert(stopping_points(subject.symbols))
+        driver.start_tracing(subject.symbols)
         driver.keep_going(Random(0), stops=300 // _SLOWNESS)
         report = driver.monitor("points")
+        assert re.match("T1;.*tframes:[^0]", driver("qTStatus"))
+        while "Patched" not in (text := driver.monitor(f"patch apply {fix} patched")):
+            assert "thread" in text, text  # one is in the function
+            driver.keep_going(Random(0), stops=3)
         driver.detach()
+    _revert_patch(server, subject)
     found = [name for name in ("trigger", "trap", "pad", "guard") if f" {name} " in report]
     assert len(found) == 4 or (THERE and "trap" in found and "guard" in found), report
     subject.check()
-    return ", ".join(found)
+    return ", ".join([*found, "tracepoint", "live patch"])
+
+
+def _revert_patch(server, subject: Subject) -> None:
+    """A patch is meant to outlast the debugger, and its library stays for good."""
+    with closing(Driver(server.port)) as driver:
+        driver.greet().detach()
+        driver.attach(subject.pid)
+        while "No patch" not in driver.monitor("patch list"):
+            driver.monitor("patch revert patched")
+            driver.detach()
+            driver.attach(subject.pid)
+        driver.detach()
+    subject.accept_mappings()
+    read_output(server)
 
 
 @contextmanager
@@ -73,7 +102,7 @@ def _killer(server, number: int, random: Random):
     return lambda: send_signal(target, number)
 
 
-def _debug(server, subject: Subject, number: int | None, random: Random) -> None:
+def _debug(server, subject: Subject, number: int | None, random: Random, fix: Path | None) -> None:
     points = random.choice([quiet_points, stopping_points, stopping_points])(subject.symbols)
     with closing(Driver(server.port, *(random.random() < 0.5 for _ in range(3)))) as driver:
         driver.greet()
@@ -84,9 +113,14 @@ def _debug(server, subject: Subject, number: int | None, random: Random) -> None
             driver.socket.shutdown(socket.SHUT_RDWR)
 
         kill = _killer(server, number, random) if number else hang_up
-        with _after_a_while(kill, random, 0.4), suppress(HungUp, ConnectionError):
+        traces = random.random() < 0.5
+        with _after_a_while(kill, random, 0.6), suppress(HungUp, ConnectionError):
             driver.attach(subject.pid)
             driver.insert(points)
+            if traces:
+                driver.start_tracing(subject.symbols)
+            if fix:
+                driver.monitor(f"patch apply {fix} patched")
             ending = driver.keep_going(random)
             raise AssertionError(f"the program has ended: {ending}")
 

@@ -85,9 +85,10 @@ class Driver(RawClient):
             self.order(f"Z{point}")
             self.inserted.append(point)
 
-    def remove(self, point):
-        self.order(f"z{point.partition(';')[0]}")
-        self.inserted.remove(point)
+    def start_tracing(self, symbols):
+        site = f"1:{symbols['traced']:x}"
+        self.order("QTinit", f"QTDP:{site}:E:0:0-", f"QTDP:-{site}:M-1,{symbols['word']:x},8")
+        self.order("QTBuffer:circular:1", "QTStart")
 
     def resume(self, actions="c"):
         (self.order if self.non_stop else self.send)(f"vCont;{actions}")
@@ -101,10 +102,10 @@ class Driver(RawClient):
         return self._stops.popleft()
 
     def monitor(self, command):
+        """What the command prints, whether or not it fails."""
         self.send(f"qRcmd,{hexed(command)}")
         text = ""
-        while (reply := self.reply()) != "OK":
-            assert reply.startswith("O"), text
+        while (reply := self.reply()) not in ("OK", "E01"):
             text += bytes.fromhex(reply[1:]).decode()
         return text
 

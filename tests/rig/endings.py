@@ -14,6 +14,8 @@ def end_at_random(server, subject, way, random):
     with closing(Driver(server.port, *(random.random() < 0.5 for _ in range(3)))) as driver:
         driver.greet().attach(subject.pid)
         driver.insert(points)
+        if random.random() < 0.3:
+            driver.start_tracing(subject.symbols)
         timer = threading.Timer(0.1 * random.random(), end)
         timer.start()
         stop = driver.keep_going(random)

@@ -32,6 +32,9 @@ class Subject(Child):
         self.send("check\n")
         return int(self._answer(r"SOUND after (\d+) signals")[1])
 
+    def accept_mappings(self):
+        self.send("remap\n")
+
     def _answer(self, pattern):
         found = self.expect(rf"(?:{pattern}|HARMED[^\n]*)\n")
         assert "HARMED" not in found[0], found[0]
