@@ -1,6 +1,7 @@
 """The self-checking program of tests/programs/safety/subject.c."""
 
 import os
+from contextlib import suppress
 
 from tests.rig.machine import THERE, run_there
 from tests.rig.processes import Child
@@ -29,7 +30,8 @@ class Subject(Child):
 
     def check(self):
         """Every thread must be running. Return how many signals the program has counted."""
-        self.send("check\n")
+        with suppress(BrokenPipeError):  # its last words will say why
+            self.send("check\n")
         return int(self._answer(r"SOUND after (\d+) signals")[1])
 
     def accept_mappings(self):

@@ -8,6 +8,7 @@ open the space is exposed, and every thread that runs is stepped, so that none g
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from mmap import PROT_WRITE
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -174,8 +175,11 @@ class Cover:
         self.retired += not guards <= set(self.layout.guards)
         with injecting(thread, to_undo=True) as injector:
             for guard in guards:
-                self.closed.remove(guard)
-                injector.call("mprotect", guard.start, guard.end - guard.start, guard.protection)
+                with suppress(CallFailed):  # it is no longer mapped
+                    injector.call(
+                        "mprotect", guard.start, guard.end - guard.start, guard.protection
+                    )
+                self.closed.remove(guard)  # only now, so that after any error it is tried again
 
     def _close(self, guards: set[Guard]) -> None:
         """Guards stay open, which is slow but sound, until a thread is fit to close them."""
