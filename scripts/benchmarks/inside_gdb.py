@@ -47,6 +47,11 @@ def hits() -> int:
     return max(gdb.breakpoints(), key=lambda point: point.number).hit_count
 
 
+def frames_created() -> int:
+    status = gdb.execute("maint packet qTStatus", to_string=True)
+    return int(status.split("tcreated:")[1].split(";")[0], 16)
+
+
 def ignore_hits() -> None:
     """Let gdb hear of each hit of the last point, and go on at once."""
     max(gdb.breakpoints(), key=lambda point: point.number).ignore_count = 2**31 - 1

@@ -38,10 +38,10 @@ class Rig:
     amounts: dict[Hashable, int] = field(default_factory=dict)  # calibrated in the first round
     results: dict[tuple[str, ...], str] = field(default_factory=dict)  # of undebugged runs
 
-    def program(self, name: str, level: str) -> str:
-        path = self.work / f"{name}-{level}"
+    def program(self, name: str, level: str, *options: str) -> str:
+        path = self.work / f"{name}-{level}{''.join(options)}"
         if not path.exists():
-            flags = ["-g", f"-{level}", "-pthread"]
+            flags = ["-g", f"-{level}", "-pthread", *options]
             subprocess.run([self.compiler, *flags, "-o", path, PROGRAMS / f"{name}.c"], check=True)
         return str(path)
 

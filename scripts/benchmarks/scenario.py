@@ -35,6 +35,7 @@ class Scenario:
     opening: tuple[str, ...] = RUN_TO_READY
     attach: bool = False
     level: str = "O0"  # of optimisation
+    compiler_options: tuple[str, ...] = ()
     server_options: tuple[str, ...] = ()
     round_trip: float = 0  # seconds that the link between gdb and the server adds
     data: Data | None = None
@@ -47,7 +48,7 @@ class Scenario:
 
     def values(self, rig: Rig, amount: int) -> dict[str, object]:
         source = rig.input_file(self.data) if self.data else None
-        program = rig.program(self.program, self.level)
+        program = rig.program(self.program, self.level, *self.compiler_options)
         return {"n": amount, "program": program, "input": source, "sysroot": rig.sysroot}
 
     def gdb_commands(self, **values: object) -> list[str]:

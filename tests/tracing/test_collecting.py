@@ -146,6 +146,7 @@ def test_all_registers(tracing, command, mechanism):
 
 def test_the_clock(tracing):
     trace = tracing(1, 3)
+    trace("tvariable $trace_timestamp")
     trace.define("collect $trace_timestamp")
     trace.run()
     times = [time for (time,) in trace.saved_words()]

@@ -8,6 +8,7 @@ from . import (
     start_up,
     stepping,
     syscalls,
+    tracing,
     transfers,
     watchpoints,
 )
@@ -17,6 +18,7 @@ TOPICS = (
     stepping,
     breakpoints,
     conditions,
+    tracing,
     transfers,
     processes,
     syscalls,

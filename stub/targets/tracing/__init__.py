@@ -40,10 +40,8 @@ class Variable(NamedTuple):
 
     @property
     def is_clock(self) -> bool:
-        return self.name == CLOCK.name
-
-
-CLOCK = Variable(b"trace_timestamp")
+        """Known by its name, because to announce it would cost every connection a round trip."""
+        return self.name == b"trace_timestamp"
 
 
 class Tally(Enum):

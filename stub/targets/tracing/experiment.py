@@ -8,7 +8,6 @@ from typing import Protocol
 from stub.targets import TargetError, Thread
 from stub.targets.arch import Architecture
 from stub.targets.tracing import (
-    CLOCK,
     Cause,
     Counted,
     Ending,
@@ -22,7 +21,6 @@ from stub.targets.tracing.frames import Frame
 from stub.targets.tracing.recording import Recording, microseconds
 
 MAX_TRACEPOINTS = 10_000
-_CLOCK_NUMBER = 1
 
 
 class Instruments(Protocol):
@@ -51,7 +49,8 @@ class Experiment:
     def clear(self) -> None:
         self.stop(Ending(Cause.REQUEST))
         self.tracepoints: dict[tuple[int, int], Tracepoint] = {}  # by number and address
-        self.variables = {_CLOCK_NUMBER: CLOCK}
+        self._by_address: dict[int, dict[int, Tracepoint]] = {}
+        self.variables: dict[int, Variable] = {}
         self.read_only: list[range] = []
         self._reset()
 
@@ -84,6 +83,7 @@ class Experiment:
         if len(self.tracepoints) >= MAX_TRACEPOINTS:
             raise TargetError(f"a trace can have at most {MAX_TRACEPOINTS} tracepoints")
         self.tracepoints[tracepoint.number, tracepoint.address] = tracepoint
+        self._by_address.setdefault(tracepoint.address, {})[tracepoint.number] = tracepoint
         self.changed(tracepoint)
 
     def changed(self, tracepoint: Tracepoint) -> None:
@@ -95,7 +95,7 @@ class Experiment:
                 raise
 
     def active_at(self, address: int) -> list[Tracepoint]:
-        here = (t for t in self.tracepoints.values() if t.address == address)
+        here = self._by_address[address].values()
         return [tracepoint for tracepoint in here if tracepoint.enabled and tracepoint.complete]
 
     def start(self, instruments: Instruments, arch: Architecture) -> None:
@@ -103,12 +103,12 @@ class Experiment:
         self._instruments, self.arch, self.start_time = instruments, arch, microseconds()
         for tracepoint in self.tracepoints.values():
             tracepoint.complete = True
-        for tracepoint in self.tracepoints.values():
+        for address, numbers in self._by_address.items():
             try:
-                instruments.update(tracepoint.address)
+                instruments.update(address)
             except TargetError as error:
-                self.stop(Ending(Cause.ERROR, tracepoint.number, str(error)))
-                raise TargetError(f"tracepoint {tracepoint.number}: {error}") from None
+                self.stop(Ending(Cause.ERROR, min(numbers), str(error)))
+                raise TargetError(f"tracepoint {min(numbers)}: {error}") from None
 
     def stop(self, ending: Ending) -> None:
         if instruments := self._instruments:

@@ -92,7 +92,7 @@ class Collector:
         experiment, ring = self._experiment, self._ring
         if ring:
             if not ring.shut():
-                self._take_lock_away()
+                self._take_lock_away(ring)
             ring.take(experiment.buffer, experiment.counts)
         if not self.space.threads:
             experiment.stop(Ending(Cause.ERROR, error="the program has ended or called exec"))
@@ -102,13 +102,14 @@ class Collector:
             if ring:
                 ring.open(experiment.buffer.room * self._active, experiment.counts)
 
-    def _take_lock_away(self) -> None:
-        """Its holder is stopped, or waits for a CPU."""
+    def _take_lock_away(self, ring: Ring) -> None:
+        """Its holder is stopped, waits for a CPU, or has been killed."""
         self.space.stop_user_code()
         for thread in self.space.threads:
             if not (thread.running or thread.gone):
                 with suppress(TargetError):  # it is being killed
                     self.space.pads.undo_transaction(thread)
+        ring.unlock()
 
     def hit(self, tracepoints: Sequence[Tracepoint], thread: LinuxThread) -> None:
         with self.held():

@@ -62,6 +62,9 @@ class Ring:
         _fence()
         return finished
 
+    def unlock(self) -> None:
+        self._words[0] = 0
+
     def take(self, buffer: TraceBuffer, counts: Counter[Counted]) -> None:
         """Move the frames to the buffer, and read the counts. The ring must be shut."""
         frames, length = divmod(self._words[FILL // WORD], FRAME_UNIT)
