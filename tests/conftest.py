@@ -8,6 +8,7 @@ import pytest
 from tests.rig.machine import GDB, THERE, compile_program
 from tests.rig.processes import Child, Gdb, Server
 from tests.rig.protocol import GDB_18, RawClient
+from tests.rig.tools import skip_if_optional_and_missing
 
 
 def pytest_addoption(parser):
@@ -79,6 +80,7 @@ def connect(own):
     """`connect(server, program)` returns a gdb that is connected. `setup` runs before that."""
 
     def connect(server, program=None, setup=(), mode="remote", gdb=GDB):
+        skip_if_optional_and_missing(gdb)
         client = own(Gdb(*[program] * bool(program), gdb=gdb))
         client(*["set sysroot /"] * bool(program and not THERE), *setup)
         client.greeting = client(f"target {mode} 127.0.0.1:{server.port}")

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-pytestmark = pytest.mark.board
 
 ENDLESS = 2_000_000_000
 TRAPS = ["--disable", "hardware"]

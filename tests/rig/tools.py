@@ -22,6 +22,13 @@ x86_only = pytest.mark.skipif(CPU != "x86_64", reason="needs an x86-64 CPU")
 root_only = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
 
+def skip_if_optional_and_missing(gdb):
+    """Set-up cannot always get gdb 18. Where it can, as in CI, a missing one is a failure."""
+    expected = os.environ.get("CI") and CPU == "x86_64"
+    if gdb == GDB_WITHOUT_XML and not (gdb[0].exists() or expected):
+        pytest.skip("gdb 18 comes from conda-forge, for x86-64, if micromamba is on PATH")
+
+
 def addresses(program):
     listing = subprocess.run(["nm", program], capture_output=True, text=True, check=True).stdout
     return {name: int(value, 16) for value, name in re.findall(r"^(\w+) \w (.+)", listing, re.M)}

@@ -64,7 +64,7 @@ def _diagnose(pid: int) -> str:
     if pid == os.getpid():
         return "that is trapline itself"
     if tracer := int(theirs[b"TracerPid"]):
-        return f"process {pid} is already traced by process {tracer}; detach that first"
+        return f"process {pid} is already traced by process {_describe_tracer(tracer)}; detach that first"
     if procfs.is_dead(pid):
         return f"process {pid} is a zombie: it has already terminated"
     if b"VmSize" not in theirs:
@@ -76,6 +76,14 @@ def _diagnose(pid: int) -> str:
     if not privileged and scope:
         return f"Yama restricts tracing; set kernel.yama.ptrace_scope to 0 with sysctl, or {cure}"
     return f"a seccomp filter, a security module or the process's privileges forbid it; {cure}"
+
+
+def _describe_tracer(tracer: int) -> str:
+    """Another trapline is known to its user by the pid of its front process."""
+    fields = procfs.status(tracer)
+    if fields[b"Name"] != procfs.status(os.getpid())[b"Name"]:
+        return f"{tracer} ({os.fsdecode(fields[b'Name'])})"
+    return f"{int(fields[b'PPid'])} (trapline, through its process {tracer})"
 
 
 def _yama_scope() -> int:
