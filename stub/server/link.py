@@ -22,6 +22,8 @@ _LONGEST_BURST = 0.05
 _QUIET_MILLISECONDS = 5
 # Waking a sleeping process takes longer than gdb does to send its next packet.
 _SPIN_SECONDS = 0.0005 if len(os.sched_getaffinity(0)) > 1 else 0
+# If giving way loses the CPU for so long, others need it, and a sleeper gets it back sooner.
+_CROWDED_SECONDS, _CROWDED_BACK_OFF = 0.001, 30
 _READ_SIZE = 1 << 16
 # Samples thin out as a run goes on: each stands for about the same share of it.
 _FIRST_SAMPLE_SECONDS, _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS = 0.01, 1.05, 1.0
@@ -69,6 +71,7 @@ class Link:
         # While this holds anything, nothing more is read, so a stalled client costs no memory.
         self._unsent = memoryview(b"")
         self._broken = False
+        self._crowded_until = 0.0
 
     async def run(self) -> None:
         """Return when the client has gone, or is to be hung up on."""
@@ -104,11 +107,15 @@ class Link:
         return True
 
     def _wait_briefly(self, now: float) -> list[tuple[int, int]]:
-        poll, until = self._poller.poll, now + _SPIN_SECONDS
-        while time.monotonic() < until:
+        poll = self._poller.poll
+        until = now + _SPIN_SECONDS if now > self._crowded_until else now
+        while now < until:
             if events := poll(0):
                 return events
             os.sched_yield()
+            before, now = now, time.monotonic()
+            if now - before > _CROWDED_SECONDS:
+                self._crowded_until = now + _CROWDED_BACK_OFF * (now - before)
         return poll(_QUIET_MILLISECONDS)
 
     def _receive(self) -> None:

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-
 ENDLESS = 2_000_000_000
 TRAPS = ["--disable", "hardware"]
 mechanisms = pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def _diagnose(pid: int) -> str:
     if pid == os.getpid():
         return "that is trapline itself"
     if tracer := int(theirs[b"TracerPid"]):
-        return f"process {pid} is already traced by process {_describe_tracer(tracer)}; detach that first"
+        return f"it is already traced by process {_describe_tracer(tracer)}; detach that first"
     if procfs.is_dead(pid):
         return f"process {pid} is a zombie: it has already terminated"
     if b"VmSize" not in theirs:
