@@ -33,6 +33,7 @@ def test_locals_strings_and_variables(either, mechanism):
     found = trace.values(3, "i", "twice", "$n", "word[3] + 0", "word[4]")
     assert found == ["3", "6", "3", "112", "<unavailable>"]
     assert "twice = 6" in trace("tdump")
+    assert "End of assembler dump" in trace("disassemble hot")
     assert "cannot" in trace("set var twice = 1").lower()
 
 

@@ -1,7 +1,8 @@
 """Selecting a trace frame, and the packets that then read it in place of the process."""
 
 from binascii import hexlify
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from mmap import PROT_EXEC, PROT_WRITE
 
 from stub.rsp.client import Client, SelectedFrame
 from stub.rsp.framing import PACKET_SIZE, escape
@@ -66,10 +67,19 @@ def _read(client: Client, arguments: bytes) -> bytes:
     length = min(length, PACKET_SIZE)
     if (data := _selected(client).frame.memory(address, length)) or not length:
         return data
-    for constant in client.tracing.experiment.read_only:
+    for constant in _constant_ranges(client):
         if address in constant:
             return client.process().read_memory(address, min(length, constant.stop - address))
     raise BadPacket(f"the memory at {address:#x} was not collected")
+
+
+def _constant_ranges(client: Client) -> Iterator[range]:
+    """gdb does not relocate those that it names, and on aarch64 cannot unwind without the code."""
+    yield from client.tracing.experiment.read_only
+    for region in client.process().regions():
+        is_code = region.protection & (PROT_EXEC | PROT_WRITE) == PROT_EXEC
+        if is_code and region.path.startswith(b"/") and not region.shared:
+            yield range(region.start, region.end)
 
 
 def read_hex(client: Client, arguments: bytes) -> bytes:
