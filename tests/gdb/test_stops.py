@@ -1,5 +1,6 @@
 """Signals, endings, steps, calls and system calls."""
 
+import os
 import re
 import signal
 
@@ -67,6 +68,17 @@ def test_the_programs_own_sigtrap(debug, build):
     assert "received signal SIGTRAP" in gdb("continue")
     assert "exited normally" in gdb("signal SIGTRAP")
     assert gdb.server.expect(r"RESULT (.*?)\n")[1] == "1 5 77"
+
+
+@pytest.mark.parametrize("command", ["next", "stepi"])
+def test_a_signal_that_comes_between_a_breakpoint_and_its_step(debug, build, command):
+    gdb = debug(build("handlers.c"))
+    gdb("handle SIGUSR1 nostop noprint pass", "advance armed")
+    before = gdb.number("$pc")
+    os.kill(gdb.server.program_pid, signal.SIGUSR1)
+    assert "exited" not in gdb(command)
+    assert gdb.number("handled") == 1
+    assert gdb.number("$pc") != before
 
 
 def test_a_program_that_stops_itself(debug, build):

@@ -10,6 +10,7 @@ from stub.targets import TargetError
 from stub.targets.linux import ptrace, starting
 from stub.targets.linux.events import interpret
 from stub.targets.linux.family import CONTINUE, Family
+from stub.targets.linux.hits import expect_return_from_handler
 from stub.targets.linux.injection import put_off_call
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.sleepers import Sleepers
@@ -57,6 +58,8 @@ class RunControl:
             # gdb passes on the signal of a job-control stop too, which would only repeat the stop.
             if action.signal and not thread.shows_job_stop(action.signal):
                 thread.deliver(action.signal)
+                with suppress(ThreadGone):
+                    expect_return_from_handler(thread)
             thread.request, thread.last_stop = action, None
             if thread.unreported or thread.late_hits:
                 self._reports.drop_outdated(thread)

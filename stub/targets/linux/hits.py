@@ -5,7 +5,7 @@ from stub.targets.linux.points import watches
 from stub.targets.linux.points.records import Agent
 from stub.targets.linux.points.scripts import should_stop
 from stub.targets.linux.thread import LinuxThread
-from stub.targets.requests import Motion, Policy
+from stub.targets.requests import Motion, Policy, Script
 from stub.targets.stops import BreakpointHit, Stepped, Stop, WatchHit, WatchpointHit
 
 
@@ -31,6 +31,16 @@ def on_breakpoint(thread: LinuxThread, address: int) -> list[Stop]:
     if not (space.arch.triggers.resume_flag and all(record.triggers for record in records)):
         thread.passing = address
     return []
+
+
+def expect_return_from_handler(thread: LinuxThread) -> None:
+    """gdb skips a handler with a plain breakpoint at the PC, which the thread may be set to pass.
+
+    A breakpoint with a script is not gdb's, and must not get a second turn.
+    """
+    records = thread.process.space.planner.breakpoints.get(thread.pc, ())
+    if any(r.inserted and not r.own and r.script == Script() for r in records):
+        thread.face_breakpoint()
 
 
 def _let_agents_act(thread: LinuxThread, agents: list[Agent]) -> None:
