@@ -102,7 +102,7 @@ def read_variable(client: Client, arguments: bytes) -> bytes:
 
 def contents(client: Client, _: bytes) -> bytes:
     """The document that tells gdb what the selected frame holds."""
-    frame = _selected(client).frame
+    frame = client.trace_frame.frame if client.trace_frame else Frame(0, 0, ())
     memory = b'<memory start="%#x" length="%#x"/>'
     rows = [memory % (block.place, len(block.data)) for block in frame.of_kind(Kind.MEMORY)]
     rows += [b'<tvar id="%d"/>' % block.place for block in frame.of_kind(Kind.VARIABLE)]
