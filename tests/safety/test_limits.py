@@ -1,6 +1,7 @@
 """Input past a stated limit is refused, and the debugging goes on."""
 
 import resource
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,6 @@ from stub.rsp.framing import PACKET_SIZE
 from stub.rsp.host_io import MAX_OPEN_FILES
 from stub.targets.bytecode.decode import MAX_DEPTH, MAX_LENGTH
 from stub.targets.linux.points.admission import MAX_WATCH_LENGTH
-from stub.targets.linux.points.planner import MAX_POINTS
 from tests.rig.protocol import hexed, packet
 from tests.rig.tools import children
 
@@ -53,11 +53,15 @@ def test_a_condition_that_never_ends_stops_the_program(driver, subject):
     assert "break:" in driver("vCont;c")
 
 
-def test_points(driver, subject):
+def test_points(serve, drive, subject):
+    """The limit is lowered, for the real one takes many seconds to reach."""
+    lowered = "import sys, stub.cli, stub.targets.linux.points.planner as planner\n"
+    lowered += "planner.MAX_POINTS = 1000; del sys.argv[0]; stub.cli.main()"
+    driver = drive(serve(options=["--multi"], prefix=[sys.executable, "-c", lowered]), subject)
     stacks = subject.symbols["stacks"]
-    replies = replies_to(driver, [f"Z0,{stacks + 4 * n:x},1" for n in range(MAX_POINTS + 1)])
-    assert replies.count("OK") == MAX_POINTS
-    assert str(MAX_POINTS) in replies[-1]
+    replies = replies_to(driver, [f"Z0,{stacks + 4 * n:x},1" for n in range(1001)])
+    assert replies.count("OK") == 1000
+    assert "at most 1000 points" in replies[-1]
 
 
 def test_open_files(driver):

@@ -1,6 +1,7 @@
 """The client dies, goes silent or stops reading."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -32,6 +33,21 @@ def test_a_running_process_runs_on_clean(serve, drive, subject, non_stop):
     server.expect(REOPENED)
     subject.check()
     assert drive(server)("?").startswith("T")
+
+
+def test_guards_come_out_though_every_thread_is_asleep(serve, drive, ready):
+    child, server = ready("blocked.c"), serve(options=["--multi"])
+    driver = drive(server, child)
+    data = f"{child.symbols['unused'] & -4096:08x}-"
+    driver.insert([f"2,{child.symbols['unused']:x},200"])
+    driver.resume()
+    threads = [task.name for task in Path(f"/proc/{child.pid}/task").iterdir()]
+    eventually(lambda: all(status(thread, "State") == "S" for thread in threads))
+    driver.close()
+    server.expect(REOPENED)
+    assert re.search(f"^{data}\\w+ rw-p", maps(child), re.M)
+    child.send("\n")
+    assert child.finish().count("returned") == 6
 
 
 def maps(child):

@@ -172,8 +172,8 @@ class LinuxTarget:
             for child in self._family.unseen_children(thread):
                 self._let_go(child)
             self._control.drop_requests(thread)
-        process.space.stop_free_runners()
-        self._control.handle_statuses()
+        # Sleepers too: to take out guards and pads, we need a thread to make calls for us.
+        self._control.pause([thread for thread in process.space.threads if thread.running])
         self._control.settle(process.space)
         if not process.space.planner.breakpoints:
             process.space.stop_user_code()
