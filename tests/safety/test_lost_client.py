@@ -93,7 +93,7 @@ def test_a_link_that_goes_silent(own, build):
     script = Path(__file__).with_name("silent_link.py")
     isolated = ["unshare", "--user", "--map-root-user", "--net"]
     child = own(Child([*isolated, sys.executable, script, build(*SOURCE)], env=with_rig()))
-    assert "SURVIVED" in child.finish(timeout=110)
+    assert "SURVIVED" in child.finish(timeout=110), child.output
 
 
 def with_rig():

@@ -33,6 +33,8 @@ def detach(family: Family, control: RunControl, policy: Policy, process: LinuxPr
 
 
 def _stop_all(family: Family, control: RunControl, process: LinuxProcess) -> None:
+    if any(thread.process is process for thread, _ in family.tracer.unhandled):
+        control.handle_statuses()
     while running := [thread for thread in process.threads.values() if thread.running]:
         control.pause(running)
         if any(thread.running and thread.vfork_child for thread in running):

@@ -172,8 +172,10 @@ class AddressSpace:
     def borrowable_thread(self) -> LinuxThread | None:
         """The stopped thread that is fittest to make a system call for us."""
         fallback = None
+        # Our call would wipe out what the kernel can tell us of a stop that is yet to be seen to.
+        unheard = {thread for thread, _ in self.tracer.unhandled}
         for thread in self.threads:
-            if not (thread.running or thread.gone or thread.vfork_child):
+            if not (thread.running or thread.gone or thread.vfork_child or thread in unheard):
                 if can_inject_freely(thread):
                     return thread
                 fallback = thread

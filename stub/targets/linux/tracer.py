@@ -41,7 +41,8 @@ class Tracer:
         """Wait until one of these threads, which have yet to be added, has stopped."""
         for tid in tids:
             while tid not in self._early and self._is_ours(tid):
-                self.wait_for_any()
+                if not self._poll(tid):  # by id first, as in `pause`
+                    self.wait_for_any()
             if tid in self._early:
                 return tid
         return None
