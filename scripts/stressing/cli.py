@@ -99,7 +99,7 @@ def _run(name: str, count: int, seed: int, board_option: str) -> bool:
 
 def main() -> int:
     args = _parse_arguments()
-    counts, design = _counts(args), args.board and Design(args.board)
+    counts, design = _counts(args), args.board and Design(args.board, cores=1)
     if not is_isolated():
         set_up("boards" if design else "fuzz" if "fuzz" in counts else "stress")
         if design:

@@ -14,18 +14,17 @@ from tests.rig.driver import Driver, quiet_points, stopping_points
 from tests.rig.machine import THERE
 from tests.rig.processes import Gdb
 from tests.rig.protocol import HungUp
-from tests.rig.subject import SOURCE, Subject, send_signal
+from tests.rig.subject import SLOWNESS, SOURCE, Subject, send_signal
 
 from .run import Run, read_output
 
 _SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
-_SLOWNESS = 20 if THERE else 1
 _SHARE_OF_GDB, _SHARE_OF_PATCHES = 0.05, 0.1
 
 
 def stress(run: Run) -> str:
-    subject, tally = run.own(Subject(run.build(*SOURCE))), Counter[str]()
     server, fix = run.serve(), run.build("safety/fix.c", "-shared", "-fPIC")
+    subject, tally = run.own(Subject(run.build(*SOURCE))), Counter[str]()
     mechanisms = _mechanisms_in_use(server, subject, fix)
     for random in run.rounds():
         server = server or run.serve()
@@ -57,7 +56,7 @@ def _mechanisms_in_use(server, subject: Subject, fix: Path) -> str:
         driver.greet().attach(subject.pid)
         driver.insert(stopping_points(subject.symbols))
         driver.start_tracing(subject.symbols)
-        driver.keep_going(Random(0), stops=300 // _SLOWNESS)
+        driver.keep_going(Random(0), stops=300 // SLOWNESS)
         report = driver.monitor("points")
         assert re.match("T1;.*tframes:[^0]", driver("qTStatus"))
         while "Patched" not in (text := driver.monitor(f"patch apply {fix} patched")):
@@ -88,7 +87,7 @@ def _revert_patch(server, subject: Subject) -> None:
 @contextmanager
 def _after_a_while(action, random: Random, longest: float):
     """Short delays are the likelier, so that setting up is cut short too."""
-    timer = threading.Timer(longest * _SLOWNESS * random.random() ** 2, action)
+    timer = threading.Timer(longest * SLOWNESS * random.random() ** 2, action)
     timer.start()
     try:
         yield

@@ -8,6 +8,7 @@ from tests.rig.processes import Child
 from tests.rig.tools import addresses
 
 SOURCE = ("safety/subject.c", "-O1", "-no-pie")
+SLOWNESS = 20 if THERE else 1  # at full pace it would leave an emulated CPU no time for trapline
 
 
 def send_signal(pid, number):
@@ -20,7 +21,7 @@ def send_signal(pid, number):
 
 class Subject(Child):
     def __init__(self, program):
-        super().__init__([*THERE, program])
+        super().__init__([*THERE, program, SLOWNESS])
         self.program = program
         self.symbols = addresses(program)
         self.await_start()

@@ -1,4 +1,4 @@
-/* A busy service that notices any harm. Link it with -no-pie.
+/* A busy service that notices any harm. Link it with -no-pie. Its argument stretches its naps.
 
    Its threads compute, block, queue signals, fork and come and go, all around one page of data.
    Each line of input is an order: `check` answers "SOUND", `remap` accepts the mappings as they
@@ -41,6 +41,7 @@ static atomic_long laps[THREADS], received;
 static _Atomic char last_order;
 static sem_t delivered;
 static char **arguments;
+static int slowness;
 
 static void harmed(const char *what, int line) {
     dprintf(1, "HARMED: line %d: %s (errno %d)\n", line, what, errno);
@@ -64,7 +65,7 @@ static unsigned long compute(unsigned long x) {
 }
 
 static void nap(long milliseconds) {
-    REQUIRE(nanosleep(&(struct timespec){0, milliseconds * 1000000}, NULL) == 0);
+    REQUIRE(nanosleep(&(struct timespec){0, milliseconds * slowness * 1000000}, NULL) == 0);
 }
 
 static void on_fault(int number, siginfo_t *info, void *context) {
@@ -151,7 +152,7 @@ static void *run(void *argument) {
         if (id < WORKERS)
             work(id, pipe_ends);
         else if (id == WAITER)
-            REQUIRE(epoll_wait(poller, &page.event, 1, 15) == 0);
+            REQUIRE(epoll_wait(poller, &page.event, 1, 15 * slowness) == 0);
         else if (id == SENDER)
             send_burst();
         else if (id == RECEIVER)
@@ -219,6 +220,7 @@ int main(int count, char **words) {
     int segments = 0;
     sigset_t mask = mask_of(THREADS);
     arguments = words;
+    slowness = count > 1 ? atoi(words[1]) : 1;
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* for kernels with Yama */
     signal(SIGRTMIN, SIG_IGN);                 /* drops those sent before an exec */
     sigprocmask(SIG_SETMASK, &mask, NULL);
