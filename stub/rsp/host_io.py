@@ -16,7 +16,7 @@ from stub.targets import FileSystem
 MAX_OPEN_FILES = 8192
 # gdb always asks for a full packet. It wants a little when it picks through a library, and
 # everything when it copies a file, so replies grow while the reads are in sequence.
-_FIRST_READ = 1 << 17
+_FIRST_READ = 1 << 18
 
 _FLAGS = {0x8: os.O_APPEND, 0x200: os.O_CREAT, 0x400: os.O_TRUNC, 0x800: os.O_EXCL}
 _ACCESS_MODES = (os.O_RDONLY, os.O_WRONLY, os.O_RDWR)

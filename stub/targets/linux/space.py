@@ -13,7 +13,7 @@ from stub.targets.linux.memory import Memory
 from stub.targets.linux.options import Options
 from stub.targets.linux.points import watches
 from stub.targets.linux.points.cover import Cover
-from stub.targets.linux.points.layout import unguarded
+from stub.targets.linux.points.layout import is_shared, unguarded
 from stub.targets.linux.points.pads import Pads
 from stub.targets.linux.points.planner import Planner
 from stub.targets.linux.points.records import Record
@@ -88,6 +88,10 @@ class AddressSpace:
         region = holding(self._regions, address)
         is_code = region and region.protection & PROT_EXEC and region.path.startswith(b"/")
         return self._regions if is_code else self.regions()
+
+    def is_shared_code(self, address: int) -> bool:
+        region = holding(regions := self.regions_around_code(address), address)
+        return region is not None and is_shared(region, regions)
 
     def mappings_may_change(self) -> None:
         self._regions_are_fresh = False

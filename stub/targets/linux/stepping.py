@@ -8,6 +8,7 @@ from stub.targets.arch.instructions import LOOKAHEAD
 from stub.targets.linux import ptrace, siginfo
 from stub.targets.linux.status import Event, Status
 from stub.targets.linux.thread import LinuxThread
+from stub.targets.spans import span
 
 
 def step(thread: LinuxThread, code: bytes, signal_number: int) -> None:
@@ -17,7 +18,16 @@ def step(thread: LinuxThread, code: bytes, signal_number: int) -> None:
     if targets is None:
         space.tracer.run(thread, ptrace.SINGLESTEP, signal_number)
         return
-    # We wait here, for the traps would be in the way of other threads' steps.
+    if any(map(space.is_shared_code, targets)):
+        status = _step_out_of_line(thread, signal_number)
+    else:
+        status = _run_to(thread, targets, signal_number)
+    space.tracer.unhandled.append((thread, status))
+
+
+def _run_to(thread: LinuxThread, targets: list[int], signal_number: int) -> Status:
+    """We wait here, for the traps would be in the way of other threads' steps."""
+    space = thread.process.space
     extra = [address for address in set(targets) if not space.traps.within(address, 1)]
     try:
         for address in extra:
@@ -30,7 +40,27 @@ def step(thread: LinuxThread, code: bytes, signal_number: int) -> None:
             with suppress(TargetError):
                 space.traps.lift(address)
     ended = status.event is Event.SIGNAL and _has_arrived(thread, targets)
-    space.tracer.unhandled.append((thread, Status(Event.STEPPED) if ended else status))
+    return Status(Event.STEPPED) if ended else status
+
+
+def _step_out_of_line(thread: LinuxThread, signal_number: int) -> Status:
+    """No trap may go into a shared mapping, so step through a detour, up to its last jump."""
+    space = thread.process.space
+    copy = space.pads.detour(thread.pc)
+    if copy is None:
+        raise TargetError(f"cannot step in the shared mapping at {thread.pc:#x}")
+    thread.set(space.arch.pc, copy)
+    while True:
+        targets = space.arch.instructions.step_targets(
+            code_ahead(thread), thread.pc, thread.get_named
+        )
+        assert targets
+        if not space.pads.arena.overlaps(span(targets[0], 1)):
+            thread.set(space.arch.pc, targets[0])
+            return Status(Event.STEPPED)
+        status, signal_number = _run_to(thread, targets, signal_number), 0
+        if status.event is not Event.STEPPED:
+            return status
 
 
 def code_ahead(thread: LinuxThread) -> bytes:

@@ -2,6 +2,10 @@
 #include "points.h"
 #include <sys/rseq.h>
 
+#if defined __riscv && !defined RSEQ_SIG /* newer than the cross compiler's headers */
+#define RSEQ_SIG 0xf1401073
+#endif
+
 __thread Large mine;
 Large *watched;
 volatile pid_t joiner;

@@ -79,11 +79,8 @@ class Planner:
 
     def add_own(self, record: Record) -> None:
         """Place a breakpoint that trapline needs for itself."""
-        region = holding(
-            self._space.regions_around_code(record.point.address), record.point.address
-        )
         record.own = record.inserted = True
-        record.shared = region is not None and region.shared
+        record.shared = self._space.is_shared_code(record.point.address)
         self._place(record)
 
     def remove(self, point: Point) -> None:
