@@ -76,6 +76,15 @@ def test_signals_handlers_masks_and_mprotect(begin, how, command):
     assert finish(gdb) == undebugged(gdb)
 
 
+@pytest.mark.parametrize("mode", ["no-hardware"])
+@pytest.mark.parametrize("command", ["watch -l *watched", "hbreak pass_by if handled < 0"])
+def test_no_thread_meets_a_handler_that_another_has_just_reset(begin, command):
+    gdb = begin("signals", "racing", setup=PASS_SIGNALS)
+    gdb(command)
+    assert set(functions_until_done(gdb)) <= {"touch"}
+    assert finish(gdb) == ["30 2"]
+
+
 @modes("default")
 def test_the_programs_own_sigtrap_handler(begin):
     gdb = begin("signals", "in-trap-handler")
@@ -207,7 +216,7 @@ def test_detaching_while_a_call_blocks_on_a_guarded_page(begin):
 
 
 UNUSUAL = ["lazy-binding", "large-fill", "overflow", "coroutine", "clone-vm"]
-UNUSUAL += ["sandboxed", "sandboxed-later"]
+UNUSUAL += ["sandboxed", "sandboxed-later", "push-flags"]
 
 
 @pytest.mark.parametrize(("how", "mode"), in_turn(UNUSUAL, ROOT_AND_USER))

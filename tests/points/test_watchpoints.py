@@ -116,6 +116,14 @@ def test_a_write_by_the_kernel_stops_where_the_call_returns(begin, threads, comm
     assert finish(gdb) == ["77"]
 
 
+@pytest.mark.parametrize("watched", ["mapped->bytes[0]", "*mapped"])
+def test_a_write_to_a_mapped_file_stops_where_the_call_returns(begin, watched):
+    gdb = begin("mapped_file")
+    gdb(f"watch -l {watched}")
+    found = [re.search("pwrite|sendfile|fallocate|$", s.text)[0] for s in stops_until_done(gdb)]
+    assert found == ["pwrite", "sendfile", "fallocate"]
+
+
 @pytest.mark.parametrize("mode", ["no-kernel-writes"])
 def test_kernel_writes_can_be_left_unseen(begin):
     gdb = begin("kernel_writes", "alone")

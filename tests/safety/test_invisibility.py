@@ -32,7 +32,7 @@ def test_no_blocked_call_fails(serve, drive, ready, guarded):
             run_and_halt(driver)
         driver.detach()
     child.send("\n")
-    assert child.finish().count("returned") == 6
+    assert child.finish().count("returned") == 8
 
 
 def test_a_detach_at_the_entry_of_a_call_does_not_fail_it(serve, drive, subject):

@@ -75,3 +75,6 @@ class Architecture:
     instructions: InstructionSet
     # The bytes below the stack pointer that a function may use without moving it.
     red_zone: int = 0
+    # The instructions that push the flags, and which bit of those makes the CPU step.
+    flag_pushes: tuple[bytes, ...] = ()
+    step_flag: tuple[Register, int] | None = None

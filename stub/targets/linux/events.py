@@ -9,7 +9,7 @@ from stub.targets.linux.interrupted import restart_if_fragile, restore_timeout, 
 from stub.targets.linux.points import watches
 from stub.targets.linux.points.triggers import PerfTriggers
 from stub.targets.linux.status import Event, Status
-from stub.targets.linux.stepping import settled_status
+from stub.targets.linux.stepping import hide_step_flag, settled_status
 from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.requests import PointKind, Policy
 from stub.targets.stops import (
@@ -156,6 +156,7 @@ def _on_sigtrap(thread: LinuxThread, code: int, policy: Policy) -> list[Stop] | 
         fired = _fired_by_perf(thread) or (thread.triggers.fired() if thread.triggers else [])
         if not stepped:
             return on_hits(thread, fired, [], policy)
+        hide_step_flag(thread)
         return on_step(thread, fired, space.supervisor.step_ended(thread), policy)
     return _on_trap(thread, policy) if code == arch.trap_code else None
 

@@ -14,10 +14,15 @@ from stub.targets.linux.thread import ERESTARTNOHAND, Call, LinuxThread, Place
 
 _FRAGILE = frozenset({
     "epoll_wait", "epoll_pwait", "epoll_pwait2", "rt_sigtimedwait", "rt_sigtimedwait_time64",
-    "semop", "semtimedop", "semtimedop_time64", "io_getevents", "io_uring_enter",
+    "semop", "semtimedop", "semtimedop_time64", "io_getevents", "io_uring_enter", "connect",
     "accept", "accept4", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg",
 })  # fmt: skip
-_FRAGILE_ON_SOCKETS = frozenset({"read", "readv", "write", "writev"})
+# And the arguments that may be the socket.
+_FRAGILE_ON_SOCKETS = {
+    **dict.fromkeys(("read", "readv", "preadv2", "write", "writev", "pwritev2"), (0,)),
+    "sendfile": (0, 1),
+    "splice": (0, 2),
+}
 _MILLISECONDS_AT = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
 
 
@@ -74,6 +79,6 @@ def restore_timeout(thread: LinuxThread) -> None:
 
 
 def _is_fragile(thread: LinuxThread, call: Call) -> bool:
-    if call.name in _FRAGILE_ON_SOCKETS:
-        return procfs.link(thread.tid, f"fd/{call.arguments[0]}").startswith(b"socket:")
-    return call.name in _FRAGILE
+    descriptors = (call.arguments[index] for index in _FRAGILE_ON_SOCKETS.get(call.name, ()))
+    links = (procfs.link(thread.tid, f"fd/{descriptor}") for descriptor in descriptors)
+    return call.name in _FRAGILE or any(link.startswith(b"socket:") for link in links)

@@ -20,12 +20,29 @@ def start(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
         return False
     if not space.traced:
         space.runs_unobserved()
+    elif len(space.threads) > 1 and (user := next(filter(forced.uses_action, threads), None)):
+        _start_alone(space, user)
+        return False
     for thread in threads:
-        try:
-            _start(space, thread)
-        except ThreadGone:
-            space.tracer.expect_status(thread)
+        _start_unless_gone(space, thread)
     return True
+
+
+def _start_alone(space: AddressSpace, thread: LinuxThread) -> None:
+    """Another thread's fault could reset the signal action that this one is about to use."""
+    space.stop_user_code()
+    if space.tracer.unhandled:
+        return
+    _start_unless_gone(space, thread)
+    if thread.entering_handler or thread.place is Place.ENTRY:
+        space.tracer.wait(thread)
+
+
+def _start_unless_gone(space: AddressSpace, thread: LinuxThread) -> None:
+    try:
+        _start(space, thread)
+    except ThreadGone:
+        space.tracer.expect_status(thread)
 
 
 def prepare(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:

@@ -16,6 +16,7 @@ def step(thread: LinuxThread, code: bytes, signal_number: int) -> None:
     space = thread.process.space
     targets = space.arch.instructions.step_targets(code, thread.pc, thread.get_named)
     if targets is None:
+        thread.pushes_flags = code.startswith(space.arch.flag_pushes)
         space.tracer.run(thread, ptrace.SINGLESTEP, signal_number)
         return
     if any(map(space.is_shared_code, targets)):
@@ -61,6 +62,17 @@ def _step_out_of_line(thread: LinuxThread, signal_number: int) -> Status:
         status, signal_number = _run_to(thread, targets, signal_number), 0
         if status.event is not Event.STEPPED:
             return status
+
+
+def hide_step_flag(thread: LinuxThread) -> None:
+    """After a step. If the program popped flags that say to step, it would die of SIGTRAP."""
+    arch, memory = thread.process.arch, thread.process.space.memory
+    if not (thread.pushes_flags and arch.step_flag):
+        return
+    flags, bit = arch.step_flag
+    if not thread.get(flags) >> bit & 1:  # the kernel shows it only if it is the program's own
+        address = thread.get(arch.sp) + bit // 8
+        memory.write(address, bytes(b & ~(1 << bit % 8) for b in memory.read(address, 1)))
 
 
 def code_ahead(thread: LinuxThread) -> bytes:

@@ -96,6 +96,7 @@ class LinuxThread:
 
         # How it was last started.
         self.stepping = False
+        self.pushes_flags = False  # in that step
         self.entering_handler = False
         self.retired_guards = 0
         self.leashed = False  # it will stop again before it runs any code that we have not seen

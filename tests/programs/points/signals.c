@@ -51,6 +51,30 @@ void *touch_with_all_blocked(void *unused) {
     return NULL;
 }
 
+volatile int *finished;
+KEPT void pass_by(void) { page.beside++; }
+
+void *meddle_with_all_blocked(void *unused) {
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    while (!*finished) pass_by();
+    return NULL;
+}
+
+/* Each fault of the other thread resets the handler for a moment. */
+void fault_beside_a_thread(void) {
+    finished = calloc(1, sizeof *finished);
+    handle(SIGSEGV, leave, 0);
+    pthread_t thread = start(meddle_with_all_blocked, NULL);
+    while (!page.beside) sched_yield();
+    for (volatile int round = 0; round < 30; round++) {
+        if (!sigsetjmp(escape, 1)) *(volatile int *)8 = 1;
+        CHECK(handler_of(SIGSEGV) == leave && handler_of(SIGTRAP) == count);
+    }
+    *finished = 1;
+    pthread_join(thread, NULL);
+    handle(SIGSEGV, count, 0);
+}
+
 void wait_for_signal(void) {
     sigprocmask(SIG_BLOCK, &all, NULL);
     raise(SIGUSR1);
@@ -98,6 +122,7 @@ void act(void) {
         touch(watched);
         handle(SIGSEGV, count, 0);
     }
+    if (IS("racing")) fault_beside_a_thread(), touch(watched);
     if (IS("barrier") || IS("no-access")) {
         handle(SIGSEGV, unprotect, 0);
         CHECK(!mprotect(&page, PAGE, IS("barrier") ? PROT_READ : PROT_NONE));

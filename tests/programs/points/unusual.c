@@ -36,11 +36,14 @@ int main(int argc, char **argv) {
     const char *how = argv[1];
     Large on_stack = {0};
     int status;
-    if (IS("overflow") || IS("lazy-binding")) watched = &on_stack;
+    if (IS("overflow") || IS("lazy-binding") || IS("push-flags")) watched = &on_stack;
     if (IS("sandboxed")) refuse_mprotect();
     ready();
     if (IS("sandboxed-later")) refuse_mprotect();
     if (IS("lazy-binding")) CHECK(atof(argv[1]) == 0);
+#ifdef __x86_64__
+    if (IS("push-flags")) __asm__ volatile("pushf; popf; nop");
+#endif
     if (IS("large-fill")) memset(block.after, 1, sizeof block.after);
     if (IS("overflow")) {
         sigaltstack(&(stack_t){.ss_sp = alternate, .ss_size = sizeof alternate}, NULL);

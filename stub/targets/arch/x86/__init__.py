@@ -12,7 +12,7 @@ from stub.targets.arch.x86.registers import register_file
 from stub.targets.arch.x86.saved_layout import saved_layout
 from stub.targets.arch.x86.xsave import XsaveLayout, host_layout
 
-_RESUME_FLAG = 16
+_TRAP_FLAG, _RESUME_FLAG = 8, 16
 
 
 def architecture_for(probe: Probe | None) -> Architecture | None:
@@ -64,4 +64,6 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         watch_stops_before_access=False,
         instructions=X86Instructions(word_size, layout),
         red_zone=128 if long_mode else 0,
+        flag_pushes=(b"\x9c", b"\x66\x9c"),
+        step_flag=(flags, _TRAP_FLAG),
     )

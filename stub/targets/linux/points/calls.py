@@ -12,7 +12,13 @@ from stub.targets.linux import procfs
 from stub.targets.linux.injection import injecting
 from stub.targets.linux.points import forced, watches
 from stub.targets.linux.points.bounce import Bounce, can_bounce
-from stub.targets.linux.points.footprint import REMAPS, Claim, Footprint, footprint
+from stub.targets.linux.points.footprint import (
+    REMAPS,
+    Claim,
+    Footprint,
+    changed_through_file,
+    footprint,
+)
 from stub.targets.linux.thread import ERESTARTNOINTR, Call, LinuxThread
 
 if TYPE_CHECKING:
@@ -94,14 +100,16 @@ class Calls:
         if flight.slept and thread.call_result() == -errno.EFAULT:
             thread.set(space.arch.syscalls.result, -ERESTARTNOINTR)
             space.tracer.interrupt(thread)
-        name, arguments = flight.call.name, flight.call.arguments
-        if name in ("rt_sigaction", "sigaction", "signal") and arguments[0] in forced.OURS:
+        if forced.is_about_our_signal(flight.call):
             thread.process.signal_actions.stale = True
-        if name in ("seccomp", "prctl"):
+        if flight.call.name in ("seccomp", "prctl"):
             space.sandboxes.may_have_changed()
         if remapped := [claim for claim in flight.footprint.claims if claim.rights & REMAPS]:
             self._follow_remap(remapped)
-        written = (c.span for c in flight.footprint.claims if c.rights & (PROT_WRITE | REMAPS))
+        if not space.planner.watches:
+            return []
+        written = [c.span for c in flight.footprint.claims if c.rights & (PROT_WRITE | REMAPS)]
+        written += changed_through_file(thread, flight.call)
         return [addresses for addresses in written if watches.has_changed(space, addresses)]
 
     def _follow_remap(self, claims: list[Claim]) -> None:

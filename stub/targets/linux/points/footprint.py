@@ -273,6 +273,19 @@ _OPEN_EVERY_GUARD = frozenset({"fork", "vfork", "clone", "clone3", "rseq", "secc
 _WRITES = frozenset({"write", "pwrite64", "writev", "pwritev", "pwritev2"})
 
 
+# The argument that is the descriptor of a file whose contents a call changes.
+_CHANGED_FILE = dict.fromkeys((*_WRITES, "ftruncate", "fallocate", "sendfile"), 0) | {"splice": 2}
+
+
+def changed_through_file(thread: LinuxThread, call: Call) -> list[range]:
+    """The mappings of the file that a call writes to. They change, and yet no guard is met."""
+    if call.name not in _CHANGED_FILE:
+        return []
+    path = procfs.link(thread.tid, f"fd/{call.arguments[_CHANGED_FILE[call.name]]}")
+    regions = thread.process.space.regions() if path.startswith(b"/") else ()
+    return [range(region.start, region.end) for region in regions if region.path == path]
+
+
 def _reads_own_mappings(thread: LinuxThread, call: Call) -> bool:
     """Runtimes find their stack's size there, and a guard would split it."""
     if call.name not in ("read", "pread64") or not thread.process.space.cover.layout.guards:

@@ -10,10 +10,21 @@ from signal import SIGBUS, SIGILL, SIGSEGV, SIGTRAP
 from stub.targets.linux import procfs, ptrace
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.siginfo import bit
-from stub.targets.linux.thread import LinuxThread
+from stub.targets.linux.thread import Call, LinuxThread, Place
 
 OURS = (SIGSEGV, SIGTRAP, SIGILL, SIGBUS)
 _ACTION_SIZE = 32
+
+
+def is_about_our_signal(call: Call) -> bool:
+    return call.name in ("rt_sigaction", "sigaction", "signal") and call.arguments[0] in OURS
+
+
+def uses_action(thread: LinuxThread) -> bool:
+    """Whether a stopped thread is about to run, read or set the action for one of our signals."""
+    if thread.place is Place.ENTRY:
+        return is_about_our_signal(thread.call)
+    return thread.place is Place.SIGNAL and any(each.number in OURS for each in thread.outbox[:1])
 
 
 class SignalActions:
