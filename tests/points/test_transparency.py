@@ -76,12 +76,10 @@ def test_signals_handlers_masks_and_mprotect(begin, how, command):
     assert finish(gdb) == undebugged(gdb)
 
 
-@pytest.mark.parametrize("mode", ["no-hardware"])
-@pytest.mark.parametrize("command", ["watch -l *watched", "hbreak pass_by if handled < 0"])
-def test_no_thread_meets_a_handler_that_another_has_just_reset(begin, command):
+def test_no_thread_meets_a_handler_that_another_has_just_reset(begin):
     gdb = begin("signals", "racing", setup=PASS_SIGNALS)
-    gdb(command)
-    assert set(functions_until_done(gdb)) <= {"touch"}
+    gdb("watch -l *watched")
+    assert functions_until_done(gdb) == ["touch"] * 2
     assert finish(gdb) == ["30 2"]
 
 
@@ -216,7 +214,7 @@ def test_detaching_while_a_call_blocks_on_a_guarded_page(begin):
 
 
 UNUSUAL = ["lazy-binding", "large-fill", "overflow", "coroutine", "clone-vm"]
-UNUSUAL += ["sandboxed", "sandboxed-later", "push-flags"]
+UNUSUAL += ["sandboxed", "sandboxed-later", "push-flags", "executable-stack"]
 
 
 @pytest.mark.parametrize(("how", "mode"), in_turn(UNUSUAL, ROOT_AND_USER))

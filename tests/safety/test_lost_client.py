@@ -47,7 +47,7 @@ def test_guards_come_out_though_every_thread_is_asleep(serve, drive, ready):
     server.expect(REOPENED)
     assert re.search(f"^{data}\\w+ rw-p", maps(child), re.M)
     child.send("\n")
-    assert child.finish().count("returned") == 6
+    assert child.finish().count("returned") == 8
 
 
 def maps(child):

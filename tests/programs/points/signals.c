@@ -52,11 +52,10 @@ void *touch_with_all_blocked(void *unused) {
 }
 
 volatile int *finished;
-KEPT void pass_by(void) { page.beside++; }
 
 void *meddle_with_all_blocked(void *unused) {
     pthread_sigmask(SIG_BLOCK, &all, NULL);
-    while (!*finished) pass_by();
+    while (!*finished) page.beside++;
     return NULL;
 }
 

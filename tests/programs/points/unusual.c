@@ -37,6 +37,7 @@ int main(int argc, char **argv) {
     Large on_stack = {0};
     int status;
     if (IS("overflow") || IS("lazy-binding") || IS("push-flags")) watched = &on_stack;
+    if (IS("executable-stack")) watched = memset(alloca(4 * PAGE), 0, 4 * PAGE);
     if (IS("sandboxed")) refuse_mprotect();
     ready();
     if (IS("sandboxed-later")) refuse_mprotect();
@@ -50,6 +51,10 @@ int main(int argc, char **argv) {
         sigaction(SIGSEGV, &(struct sigaction){.sa_handler = leave, .sa_flags = SA_ONSTACK}, NULL);
         setrlimit(RLIMIT_STACK, &(struct rlimit){1 << 20, 1 << 20});
         if (!sigsetjmp(escape, 1)) overflow(alternate);
+    }
+    if (IS("executable-stack")) {
+        CHECK(!mprotect((void *)((uintptr_t)argv & -PAGE), PAGE, RWX | PROT_GROWSDOWN));
+        CHECK(has_rights(watched, "rwx"));
     }
     if (IS("coroutine")) {
         ucontext_t here, there;

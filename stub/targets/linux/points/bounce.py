@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mmap import PROT_WRITE
 
 from stub.targets.linux.injection import Injector
-from stub.targets.linux.points.footprint import Buffer
+from stub.targets.linux.points.buffers import Buffer
 from stub.targets.linux.thread import ERESTART_RESTARTBLOCK, ERESTARTNOHAND, Call, LinuxThread
 from stub.targets.spans import PAGE, allows
 

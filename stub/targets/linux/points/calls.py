@@ -12,13 +12,8 @@ from stub.targets.linux import procfs
 from stub.targets.linux.injection import injecting
 from stub.targets.linux.points import forced, watches
 from stub.targets.linux.points.bounce import Bounce, can_bounce
-from stub.targets.linux.points.footprint import (
-    REMAPS,
-    Claim,
-    Footprint,
-    changed_through_file,
-    footprint,
-)
+from stub.targets.linux.points.claims import REMAPS, Claim
+from stub.targets.linux.points.footprint import Footprint, changed_through_file, footprint
 from stub.targets.linux.thread import ERESTARTNOINTR, Call, LinuxThread
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from stub.diagnostics import warn
 from stub.targets import TargetError
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
-from stub.targets.linux.points.footprint import REMAPS, Claim
+from stub.targets.linux.points.claims import PASSES, REMAPS, Claim
 from stub.targets.linux.points.layout import Guard, Layout, Patch, lay_out
 from stub.targets.linux.points.records import Record
 from stub.targets.linux.points.rseq import Rseq
@@ -25,9 +25,6 @@ from stub.targets.spans import common, overlapping
 
 if TYPE_CHECKING:
     from stub.targets.linux.space import AddressSpace
-
-# A right to claim beside the page rights: to run the instruction that is under a trap or a jump.
-PASSES = 0x20
 
 
 class Obstacles(NamedTuple):

@@ -10,14 +10,8 @@ from stub.targets import TargetError
 from stub.targets.arch.instructions import LOOKAHEAD, Access
 from stub.targets.linux.points import watches
 from stub.targets.linux.points.calls import Calls
-from stub.targets.linux.points.cover import PASSES
-from stub.targets.linux.points.footprint import (
-    ANYTHING,
-    EVERY_MAPPING,
-    SIGNAL_FRAME,
-    UPDATES,
-    Claim,
-)
+from stub.targets.linux.points.claims import PASSES, UPDATES, Claim
+from stub.targets.linux.points.footprint import ANYTHING, EVERY_MAPPING, SIGNAL_FRAME
 from stub.targets.linux.points.layout import EVERY_RIGHT
 from stub.targets.linux.thread import LinuxThread, Place
 from stub.targets.requests import PointKind
