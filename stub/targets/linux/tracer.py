@@ -121,8 +121,9 @@ class Tracer:
         return True
 
     def interrupt(self, thread: LinuxThread) -> None:
-        thread.interrupted = True
-        if thread.process.arch.syscalls.rewinds_before_stop and not thread.leashed:
+        # After a first interrupt, the kernel may already have forgotten the call.
+        seen, thread.interrupted = thread.interrupted or thread.leashed, True
+        if thread.process.arch.syscalls.rewinds_before_stop and not seen:
             thread.blocked_in = thread.call_in_progress()
         with suppress(ThreadGone):
             ptrace.request(ptrace.INTERRUPT, thread.tid)
