@@ -80,7 +80,8 @@ class Family:
         process.leader_is_traced = pid in tids
         for tid, blocked in tids.items():
             thread = process.add_thread(tid)
-            thread.blocked_in, thread.interrupted = name_call(process.arch, blocked), True
+            thread.blocked_in = name_call(process.arch, blocked)
+            thread.interrupted = thread.just_seized = True
             self.tracer.add(thread)
         return process
 

@@ -90,6 +90,7 @@ class LinuxThread:
         self.interrupted = False  # by us, since it was last started
         self.asleep = False  # it was, in a system call, when we stopped it
         self.newborn = False
+        self.just_seized = False  # a second interrupt would stop it again as soon as it runs
         self.restarting = False  # its next system call only resumes one that we interrupted
         self.job_stopped = False
         self.vfork_child: LinuxProcess | None = None

@@ -132,7 +132,7 @@ class Tracer:
         """Stop threads without a signal. One that waits in vfork cannot stop, nor run code."""
         waiting = [t for t in threads if t.running and not t.vfork_child]
         for thread in waiting:
-            if not thread.newborn:  # that stops by itself
+            if not (thread.newborn or thread.just_seized):  # those stop by themselves
                 self.interrupt(thread)
         while waiting:
             # Asking by id takes constant time, and asking for any thread does not.
@@ -170,6 +170,7 @@ class Tracer:
         self.unhandled.append((thread, status))
 
     def _mark_stopped(self, thread: LinuxThread) -> None:
+        thread.just_seized = False
         thread.running, thread.clock.stopped_at = False, time.monotonic()
         self.running.discard(thread)
 
