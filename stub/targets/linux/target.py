@@ -17,7 +17,7 @@ from stub.targets.linux.launching import Launcher
 from stub.targets.linux.options import Options
 from stub.targets.linux.process import LinuxProcess
 from stub.targets.linux.thread import LinuxThread, Place
-from stub.targets.requests import EVERY_THREAD, Action, Launch, Policy, ThreadId
+from stub.targets.requests import EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
 from stub.targets.stops import Signalled, Stepped, Stop
 from stub.targets.workshop import Workshop
 
@@ -131,7 +131,9 @@ class LinuxTarget:
         return bool(self.processes or self._family.reports.endings)
 
     def standing_stops(self) -> Sequence[Stop]:
-        if not self.policy.non_stop:
+        if self.policy.non_stop:
+            self._release_bystanders()
+        else:
             self._control.halt()
         stopped = [thread for thread in self.threads() if thread.request is None]
         stopped.sort(key=lambda thread: thread is not self._control.latest)
@@ -146,6 +148,15 @@ class LinuxTarget:
         if isinstance(stop, Signalled) and parting.is_owed(thread, stop, self.policy):
             thread.last_stop = None
             self._family.reports.add(thread, stop)
+
+    def _release_bystanders(self) -> None:
+        """Non-stop mode holds one thread of an attached process, and those with a stop to show.
+
+        gdb aborts if it finds several threads stopped when it connects.
+        """
+        idle = [t for t in self.threads() if t.process.attached and not (t.request or t.last_stop)]
+        self._control.resume([Action(thread.id, Motion.CONTINUE) for thread in idle])
+        self._control.advance()
 
     def forget_client(self) -> None:
         """With nobody to ask, threads that run go on as they would undebugged."""
