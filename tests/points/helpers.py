@@ -18,6 +18,7 @@ MODES = {
     "default": {},
     "no-perf": {"options": ["--disable", "perf"]},
     "no-hardware": {"options": ["--disable", "hardware"]},
+    "traps-only": {"options": ["--disable", "hardware", "--disable", "pads"]},
     "no-kernel-writes": {"options": ["--disable", "kernel-writes"]},
     "no-rewrites": {"options": ["--disable", "rewrites"]},
     "user": {"prefix": _AS_USER},

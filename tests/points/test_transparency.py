@@ -76,10 +76,14 @@ def test_signals_handlers_masks_and_mprotect(begin, how, command):
     assert finish(gdb) == undebugged(gdb)
 
 
-def test_no_thread_meets_a_handler_that_another_has_just_reset(begin):
+@pytest.mark.parametrize(
+    ("command", "stops", "mode"),
+    [("watch -l *watched", 2, "default"), ("break meddle if handled < 0", 0, "traps-only")],
+)
+def test_no_thread_meets_a_handler_that_another_has_just_reset(begin, command, stops):
     gdb = begin("signals", "racing", setup=PASS_SIGNALS)
-    gdb("watch -l *watched")
-    assert functions_until_done(gdb) == ["touch"] * 2
+    gdb(command)
+    assert functions_until_done(gdb) == ["touch"] * stops
     assert finish(gdb) == ["30 2"]
 
 

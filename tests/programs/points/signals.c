@@ -52,14 +52,15 @@ void *touch_with_all_blocked(void *unused) {
 }
 
 volatile int *finished;
+KEPT void meddle(void) { page.beside++; }
 
 void *meddle_with_all_blocked(void *unused) {
     pthread_sigmask(SIG_BLOCK, &all, NULL);
-    while (!*finished) page.beside++;
+    while (!*finished) meddle();
     return NULL;
 }
 
-/* Each fault of the other thread resets the handler for a moment. */
+/* Each fault or trap of the other thread resets the handler for a moment. */
 void fault_beside_a_thread(void) {
     finished = calloc(1, sizeof *finished);
     handle(SIGSEGV, leave, 0);
@@ -68,6 +69,9 @@ void fault_beside_a_thread(void) {
     for (volatile int round = 0; round < 30; round++) {
         if (!sigsetjmp(escape, 1)) *(volatile int *)8 = 1;
         CHECK(handler_of(SIGSEGV) == leave && handler_of(SIGTRAP) == count);
+        int status;
+        if (!fork()) _exit(handler_of(SIGSEGV) != leave || handler_of(SIGTRAP) != count);
+        CHECK(wait(&status) > 0 && status == 0);
     }
     *finished = 1;
     pthread_join(thread, NULL);

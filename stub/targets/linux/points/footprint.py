@@ -104,9 +104,10 @@ _SPECIAL: dict[str, Callable[[LinuxThread, tuple[int, ...]], Footprint]] = {
     "mremap": _mremap,
     "brk": _brk,
 }
+SPAWNS = frozenset({"fork", "vfork", "clone", "clone3"})
 # A child must be born without guards, rseq cannot be registered in a closed one, and after a new
 # seccomp filter we may be unable to open any.
-_OPEN_EVERY_GUARD = frozenset({"fork", "vfork", "clone", "clone3", "rseq", "seccomp", "prctl"})
+_OPEN_EVERY_GUARD = SPAWNS | {"rseq", "seccomp", "prctl"}
 _WRITES = frozenset({"write", "pwrite64", "writev", "pwritev", "pwritev2"})
 
 

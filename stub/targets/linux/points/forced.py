@@ -9,6 +9,7 @@ from signal import SIGBUS, SIGILL, SIGSEGV, SIGTRAP
 
 from stub.targets.linux import procfs, ptrace
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
+from stub.targets.linux.points.footprint import SPAWNS
 from stub.targets.linux.siginfo import bit
 from stub.targets.linux.thread import Call, LinuxThread, Place
 
@@ -21,9 +22,10 @@ def is_about_our_signal(call: Call) -> bool:
 
 
 def uses_action(thread: LinuxThread) -> bool:
-    """Whether a stopped thread is about to run, read or set the action for one of our signals."""
+    """Whether a stopped thread is about to run, read, set or copy our signals' actions."""
     if thread.place is Place.ENTRY:
-        return is_about_our_signal(thread.call)
+        copies = thread.call.name in SPAWNS and thread.process.signal_actions.any_set
+        return copies or is_about_our_signal(thread.call)
     return thread.place is Place.SIGNAL and any(each.number in OURS for each in thread.outbox[:1])
 
 
@@ -34,6 +36,10 @@ class SignalActions:
         self._saved: dict[int, bytes] = {}
         self._ignored = 0
         self.stale = True
+
+    @property
+    def any_set(self) -> bool:
+        return bool(self._saved)
 
     def learn(self, thread: LinuxThread) -> None:
         if not self.stale or not can_inject_freely(thread):
