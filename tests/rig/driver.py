@@ -130,7 +130,7 @@ class Driver(RawClient):
         with ThreadPoolExecutor(1) as pool:
             waited = pool.submit(wait)
             waited.add_done_callback(lambda _: self.socket.sendall(b"\x03"))
-            while not stop.startswith("T02"):
+            while not stop.startswith(("T02", "E")):  # an error: the program has ended
                 signalled = stop.startswith("T") and stop[1:3] not in ("00", "05")
                 passing = f"C{stop[1:3]}:{stop_fields(stop)['thread']};" if signalled else ""
                 stop = self(f"vCont;{passing}c")
