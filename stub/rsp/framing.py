@@ -70,6 +70,12 @@ class Decoder:
                 return _MARKS[buffer.pop(0)]
         return self._next_packet()
 
+    def drop_repeats(self, payload: bytes) -> None:
+        """Discard copies of a packet that the client sent while it waited for our first word."""
+        repeat = b"$" + payload + _CHECKSUMS[checksum(payload)]
+        while self._buffer.startswith(repeat):
+            del self._buffer[: len(repeat)]
+
     def _next_packet(self) -> bytes | Mark | None:
         buffer = self._buffer
         end = buffer.find(b"#", self._scanned)

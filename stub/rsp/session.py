@@ -49,6 +49,8 @@ class Session:
         """What to send for the next thing that the client has said. None: it has said no more."""
         item = self._decoder.next()
         if isinstance(item, bytes):
+            if not self._last_sent and item.startswith(b"qSupported"):
+                self._decoder.drop_repeats(item)
             self._ahead = b"+" * self.client.acknowledges
             reply = self._answer(item)
             return self._ahead + reply

@@ -72,11 +72,18 @@ def _event(client: Client, key: bytes, value: bytes) -> bytes:
 
 
 @cache
-def _expedited_form(arch: Architecture) -> tuple[bytes, Callable[[bytes], tuple[bytes, ...]]]:
-    """A template, and what picks its values out of the general regset in hexadecimal."""
-    numbers = map(arch.register_file.registers.index, arch.expedited)
-    slices = (slice(2 * r.offset, 2 * (r.offset + r.size)) for r in arch.expedited)
-    return b"".join(b"%x:%%b;" % number for number in numbers), itemgetter(*slices)
+def _expediter(arch: Architecture) -> Callable[[bytearray], bytes]:
+    """What formats the expedited registers. Most are cut straight from the regset's hexadecimal."""
+    number = arch.register_file.registers.index
+    plain = [register for register in arch.expedited if not register.load]
+    computed = [register for register in arch.expedited if register.load]
+    template = b"".join(b"%x:%%b;" % number(register) for register in plain + computed)
+    pick = itemgetter(*(slice(2 * r.offset, 2 * (r.offset + r.size)) for r in plain))
+    if not computed:
+        return lambda block: template % pick(hexlify(block))
+    return lambda block: (
+        template % (*pick(hexlify(block)), *(hexlify(r.read(block)) for r in computed))
+    )
 
 
 def _expedited(thread: Thread | None, stop: stops.Stop) -> bytes:
@@ -84,8 +91,7 @@ def _expedited(thread: Thread | None, stop: stops.Stop) -> bytes:
     if thread is None or isinstance(stop, stops.Execed):
         return b""
     arch = thread.process.arch
-    template, pick = _expedited_form(arch)
     try:
-        return template % pick(hexlify(thread.regset(*arch.pc.regset)))
+        return _expediter(arch)(thread.regset(*arch.pc.regset))
     except TargetError:  # it has been killed, which the next stop will say
         return b""

@@ -5,14 +5,11 @@ import subprocess
 import pytest
 
 from tests.rig.inquiry import ask, trapline
-from tests.rig.machine import CPU, THERE
+from tests.rig.machine import CPU
 from tests.rig.processes import Gdb
+from tests.rig.tools import needs_gcore
 
 board = pytest.mark.board
-needs_gcore = pytest.mark.skipif(
-    CPU == "riscv64" and bool(THERE),
-    reason="a cross gdb 13 cuts riscv64's registers to the size of its host's",
-)
 
 
 def check_the_crash(gdb):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.rig.machine import CPU
+
 pytestmark = pytest.mark.board
 
 from_any_thread = pytest.mark.parametrize("where", ["main", "thread"])
@@ -131,6 +133,7 @@ def test_stepping_over_the_call(debug, build, how):
     assert gdb.number("status") == 0
 
 
+@pytest.mark.skipif(CPU == "riscv64", reason="gdb 13 has no `catch syscall` for RISC-V")
 def test_system_calls_are_caught_across_an_exec(debug, build):
     gdb = debug(build("family.c"), "exec", "thread", build("counter.c"))
     assert "call to syscall execve" in gdb("catch syscall execve write", "continue")

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.rig.processes import Gdb
+from tests.rig.tools import needs_gcore
 
 pytestmark = pytest.mark.board
 
@@ -48,6 +49,7 @@ def test_info_os(debug, build):
         assert not re.search("^(warning|Can not fetch)", rows(kind), re.M), kind
 
 
+@needs_gcore
 def test_gcore(debug, build, own, tmp_path):
     program = build("crew.c")
     gdb = debug(program, until="assembled")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.machine import CPU, ROOT, TIMEOUT
+from tests.rig.machine import CPU, ROOT, THERE, TIMEOUT
 
 GDB_WITHOUT_XML = [ROOT / ".tools/gdb18/bin/gdb"]
 PWNTOOLS_PYTHON = ROOT / ".tools/pwntools/bin/python"
@@ -19,6 +19,10 @@ FIXED = ("-static", "-no-pie")  # so that `addresses` holds from the first instr
 NEW_NAMESPACES = ["unshare", "--user", "--map-root-user", "-pfm", "--mount-proc", "--kill-child"]
 
 x86_only = pytest.mark.skipif(CPU != "x86_64", reason="needs an x86-64 CPU")
+needs_gcore = pytest.mark.skipif(
+    CPU == "riscv64" and bool(THERE),
+    reason="a cross gdb 13 cuts riscv64's registers to the size of its host's",
+)
 root_only = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
 

@@ -126,6 +126,13 @@ def test_stdio(own, build, comm):
     gdb.wait_for("RESULT 55")
 
 
+def test_a_greeting_sent_again_during_a_slow_start_is_answered_once(own, build):
+    server = own(Child([TRAPLINE, "-", build("counter.c")]))
+    server.send("+" + "$qSupported#37" * 3 + "+$vMustReplyEmpty#3a")
+    server.expect(r"\$#00")
+    assert server.output.count("PacketSize") == 1
+
+
 def test_a_unix_socket(own, build, tmp_path):
     server = own(Child([TRAPLINE, "unix:socket", build("counter.c")], cwd=tmp_path))
     server.expect("Listening on")

@@ -55,7 +55,7 @@ class Architecture:
     register_file: RegisterFile
     pc: Register
     sp: Register
-    # Sent with every stop, which saves the client from asking. They lie plainly in the PC's regset.
+    # Sent with every stop, which saves the client from asking. They all lie in the PC's regset.
     expedited: tuple[Register, ...]
     # No longer than the shortest instruction.
     trap: bytes

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,6 +47,15 @@ def seize_threads(pid: int) -> dict[int, tuple[int, ...] | None]:
     if not seized:
         raise TargetError(f"Cannot attach to process {pid}: {explain_refusal(pid, refusal)}")
     return seized
+
+
+def rival_tracer(pid: int, held: Container[int]) -> str | None:
+    """Why some thread is not among those that we hold. It would die at our first trap."""
+    for tid in procfs.thread_ids(pid):
+        with suppress(TargetError):
+            if tid not in held and int(procfs.status(tid)[b"TracerPid"]) not in (0, os.getpid()):
+                return f"thread {tid}: {_diagnose(tid)}"
+    return None
 
 
 def explain_refusal(pid: int, number: int) -> str:

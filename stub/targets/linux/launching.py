@@ -15,8 +15,6 @@ from stub.targets.linux.process import trace_options
 from stub.targets.linux.status import Event, decode
 from stub.targets.requests import Launch
 
-_TERMINAL = 2
-
 
 class Launcher:
     """Create it before anything changes trapline's signals or limits, for it passes them on."""
@@ -29,6 +27,8 @@ class Launcher:
         self._ignored = ignored - {signal.SIGPIPE, signal.SIGXFSZ}  # Python's own doing
         self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._gave_terminal = False
+        self._wants_terminal: int | None = None
+        self._terminal = next(filter(os.isatty, (0, 1, 2)), None) if terminal_owner else None
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # we print from the background
         # Each hardware trigger takes a descriptor in each thread.
@@ -94,16 +94,23 @@ class Launcher:
     def _give_terminal(self, pid: int) -> None:
         """In a group of its own the program cannot signal us, but it must be able to read."""
         os.setpgid(pid, pid)
-        with suppress(OSError):  # no terminal
-            if self._gave_terminal or os.tcgetpgrp(_TERMINAL) == self._terminal_owner:
-                os.tcsetpgrp(_TERMINAL, pid)
-                self._gave_terminal = True
+        self.take_terminal_back()
+        self._wants_terminal = pid if self._terminal is not None else None
+        self.offer_terminal()
+
+    def offer_terminal(self) -> None:
+        """A job that was started in the background may have been brought forward since."""
+        if self._wants_terminal and self._terminal is not None:
+            with suppress(OSError):
+                if os.tcgetpgrp(self._terminal) == self._terminal_owner:
+                    os.tcsetpgrp(self._terminal, self._wants_terminal)
+                    self._wants_terminal, self._gave_terminal = None, True
 
     def take_terminal_back(self) -> None:
-        if self._gave_terminal and self._terminal_owner:
+        if self._gave_terminal and self._terminal is not None and self._terminal_owner:
             self._gave_terminal = False
             with suppress(OSError):
-                os.tcsetpgrp(_TERMINAL, self._terminal_owner)
+                os.tcsetpgrp(self._terminal, self._terminal_owner)
 
 
 def _explain(error: OSError | ValueError, program: bytes) -> str:

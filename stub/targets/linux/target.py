@@ -85,6 +85,9 @@ class LinuxTarget:
         if thread is None:
             self._family.reports.forget_endings(pid)
             raise TargetError(f"Cannot attach to process {pid}: it has just exited")
+        if rival := attaching.rival_tracer(pid, process.threads):
+            self.detach(pid)
+            raise TargetError(f"Cannot attach to process {pid}: {rival}")
         say(f"Attached; pid = {pid}")
         for each in process.threads.values():
             each.request = None
@@ -117,6 +120,7 @@ class LinuxTarget:
         return self.processes[pid]
 
     def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
+        self._launcher.offer_terminal()
         self._control.resume(actions, exclude)
 
     def sample_waits(self) -> bool:
