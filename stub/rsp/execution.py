@@ -8,7 +8,7 @@ from stub.rsp.signals import parse_signal, parse_signal_set
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, BadPacket, flag, number, number_list, numbers, shown, thread_id
 from stub.targets.requests import EVERY_THREAD, Action, Motion
-from stub.targets.stops import Spawned, Stop
+from stub.targets.stops import Signalled, Spawned, Stop
 
 _MOTIONS = {b"c": Motion.CONTINUE, b"s": Motion.STEP, b"t": Motion.STOP}
 _EVERY_SYSCALL = range(1 << 32)
@@ -107,6 +107,17 @@ def take_notification(client: Client) -> Stop | None:
 def next_notification(client: Client, _: bytes) -> bytes:
     stop = take_notification(client) if client.target.policy.non_stop else None
     return stop_reply(client, stop) if stop else OK
+
+
+def undo_stop(client: Client, stop: Stop) -> None:
+    policy = client.target.policy
+    signal = stop.signal if isinstance(stop, Signalled) else 0
+    signal *= signal in (policy.program_signals or (signal,))
+    others = [stop.child] if isinstance(stop, Spawned) else []
+    rest = [
+        Action(each, Motion.CONTINUE) for each in (others if policy.non_stop else [EVERY_THREAD])
+    ]
+    client.target.resume([Action(stop.thread, Motion.CONTINUE, signal), *rest])
 
 
 def pass_signals(client: Client, arguments: bytes) -> bytes:

@@ -14,6 +14,7 @@ from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, UNSUPPORTED, BadPacket
 from stub.targets import Target, TargetError
 from stub.targets.requests import Policy
+from stub.targets.stops import Stop
 
 # A name is one character, or a word and the separator that ends it.
 _NAME = re.compile(rb"(qSearch:memory|qThreadStopInfo|[qQv][^:;,]*)[:;,]?|(.)", re.DOTALL)
@@ -42,6 +43,7 @@ class Session:
         self._packets = table.available(self.client)
         self._packets_in_frame = self._packets | table.IN_TRACE_FRAME
         self._last_sent = b""
+        self._unconfirmed: Stop | None = None  # the client has said nothing since this was sent
         self._prepared: tuple[bytes, bytes] | None = None
         target.policy.become(Policy(execs=True))
 
@@ -49,6 +51,7 @@ class Session:
         """What to send for the next thing that the client has said. None: it has said no more."""
         item = self._decoder.next()
         if isinstance(item, bytes):
+            self._unconfirmed = None
             if not self._last_sent and item.startswith(b"qSupported"):
                 self._decoder.drop_repeats(item)
             self._ahead = b"+" * self.client.acknowledges
@@ -123,7 +126,7 @@ class Session:
         client = self.client
         if client.waiting:
             if stop := self._target.next_stop():
-                client.waiting = False
+                client.waiting, self._unconfirmed = False, stop
                 return self._packet(stop_reply(client, stop))
         elif self._target.policy.non_stop and client.takes_notifications and not client.notified:
             if stop := execution.take_notification(client):
@@ -133,6 +136,11 @@ class Session:
         else:
             self._target.advance()
         return b""
+
+    def take_back_unheard_stop(self) -> None:
+        """The link went silent first, so the client left the program running. It should be."""
+        if stop := self._unconfirmed or self.client.notified:
+            execution.undo_stop(self.client, stop)
 
     def close(self) -> None:
         host_io.close_all(self.client)

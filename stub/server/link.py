@@ -4,6 +4,7 @@ An `await` costs more than a whole packet, so the link answers in synchronous bu
 leaves it to trio to wait when the client and the target have both gone quiet.
 """
 
+import errno
 import math
 import os
 import select
@@ -25,6 +26,7 @@ _SPIN_SECONDS = 0.0005 if len(os.sched_getaffinity(0)) > 1 else 0
 # If giving way loses the CPU for so long, others need it, and a sleeper gets it back sooner.
 _CROWDED_SECONDS, _CROWDED_BACK_OFF = 0.001, 30
 _READ_SIZE = 1 << 16
+_SILENCE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
 # Samples thin out as a run goes on: each stands for about the same share of it.
 _FIRST_SAMPLE_SECONDS, _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS = 0.01, 1.05, 1.0
 
@@ -123,8 +125,10 @@ class Link:
             data = os.read(self._read_fd, _READ_SIZE)
         except BlockingIOError:
             return
-        except OSError:
+        except OSError as error:
             data = b""
+            if error.errno in _SILENCE:
+                self._session.take_back_unheard_stop()
         self._broken = not data
         self._session.feed(data)
         self._answer()

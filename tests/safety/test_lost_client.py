@@ -88,9 +88,10 @@ def test_under_once_an_attached_process_is_let_go(serve, drive, subject, random,
     subject.check()
 
 
-def test_a_link_that_goes_silent(own, build):
+@pytest.mark.parametrize("name", ["silent_link.py", "unheard_stop.py"])
+def test_a_link_that_goes_silent(own, build, name):
     """It takes the half minute of the keepalive, but no CPU time."""
-    script = Path(__file__).with_name("silent_link.py")
+    script = Path(__file__).with_name(name)
     isolated = ["unshare", "--user", "--map-root-user", "--net"]
     child = own(Child([*isolated, sys.executable, script, build(*SOURCE)], env=with_rig()))
     assert "SURVIVED" in child.finish(timeout=110), child.output
