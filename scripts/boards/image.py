@@ -11,6 +11,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -28,6 +29,9 @@ from .testing import run_pytest
 CHECKS = "tests/image/checks.py"
 BASE, IMAGE = (f"localhost/trapline-test-{name}-{os.getpid()}" for name in ("base", "image"))
 BUILD = ("--build-arg", f"BASE={BASE}", "--tag", IMAGE)
+# podman gives up if HOME or TMPDIR is missing, as the host's are on a board. A layer for each
+# line of the Dockerfile is slow there, and of no use.
+BOARD_ENVIRONMENT = ("PATH=/usr/bin:/usr/sbin", "HOME=/tmp", "BUILDAH_LAYERS=false")
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -42,8 +46,10 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
 
 @contextmanager
 def base_imported(engine: list[str], archive: Path) -> Iterator[None]:
+    """An engine that can run no container fails here, before the long build."""
     run(*engine, "import", archive, BASE)
     try:
+        run(*engine, "run", "--rm", "--network=none", BASE, "sh", "-c", ":")
         yield
     finally:
         subprocess.run([*engine, "rmi", "--force", IMAGE, BASE], capture_output=True)
@@ -52,20 +58,17 @@ def base_imported(engine: list[str], archive: Path) -> Iterator[None]:
 def working_engine(cpu: Cpu) -> str:
     for engine in filter(shutil.which, ("docker", "podman")):
         with suppress(CannotRun), base_imported([engine], base_archive(cpu)):
-            run(engine, "run", "--rm", BASE, "sh", "-c", ":")
             return engine
     return "namespaces"
 
 
+@contextmanager
 def with_engine(engine: list[str], archive: Path, context: Path) -> Iterator[dict[str, str]]:
+    print("importing the base image", file=sys.stderr)
     with base_imported(engine, archive):
+        print("building the image", file=sys.stderr)
         run(*engine, "build", "--network=none", *BUILD, context)
         yield {"TRAPLINE_TEST_ENGINE": engine[-1], "TRAPLINE_TEST_IMAGE": IMAGE}
-
-
-@contextmanager
-def on_this_machine(engine: str) -> Iterator[dict[str, str]]:
-    yield from with_engine([engine], base_archive(host_cpu()), ROOT)
 
 
 @contextmanager
@@ -76,8 +79,10 @@ def on_a_board(design: Design) -> Iterator[dict[str, str]]:
         for name in ("Dockerfile", ".dockerignore", "pyproject.toml", "README.md", "LICENSE"):
             shutil.copy(ROOT / name, context)
         archive = Path(shutil.copy(base_archive(design.cpu), board.share))
-        for environment in with_engine([*board.there, "podman"], archive, context):
-            yield environment | board.test_environment()
+        there = [*board.there, "/usr/bin/env", "-i", *BOARD_ENVIRONMENT]
+        with with_engine([*there, "podman"], archive, context) as environment:
+            environment["TRAPLINE_TEST_THERE"] = shlex.join(there)
+            yield board.test_environment() | environment
 
 
 @contextmanager
@@ -108,7 +113,7 @@ def main() -> int:
             set_up("boards")
             design.fetch()
         elif (engine := args.engine or working_engine(cpu)) != "namespaces":
-            with on_this_machine(engine) as environment:
+            with with_engine([engine], base_archive(cpu), ROOT) as environment:
                 return run_pytest(environment, CHECKS, *for_pytest)
         elif os.geteuid():
             raise CannotRun("without docker or podman this needs root")
