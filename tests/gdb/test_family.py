@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.rig.machine import CPU
+from tests.rig.tools import needs_catch_syscall
 
 pytestmark = pytest.mark.board
 
@@ -133,7 +133,7 @@ def test_stepping_over_the_call(debug, build, how):
     assert gdb.number("status") == 0
 
 
-@pytest.mark.skipif(CPU == "riscv64", reason="gdb 13 has no `catch syscall` for RISC-V")
+@needs_catch_syscall
 def test_system_calls_are_caught_across_an_exec(debug, build):
     gdb = debug(build("family.c"), "exec", "thread", build("counter.c"))
     assert "call to syscall execve" in gdb("catch syscall execve write", "continue")

@@ -6,6 +6,8 @@ import signal
 
 import pytest
 
+from tests.rig.tools import needs_catch_syscall
+
 pytestmark = pytest.mark.board
 
 
@@ -131,6 +133,7 @@ def test_a_watchpoint_ends_a_range_step(debug, build):
     assert "Old value = 0\nNew value = 1\n" in gdb("watch spins", "next")
 
 
+@needs_catch_syscall
 def test_catching_one_system_call(debug, build):
     gdb = debug(build("counter.c"))
     assert "call to syscall write" in gdb("catch syscall write", "continue")
@@ -139,6 +142,7 @@ def test_catching_one_system_call(debug, build):
     gdb.server.expect("RESULT 55\n")
 
 
+@needs_catch_syscall
 def test_catching_every_system_call(debug, build):
     gdb = debug(build("counter.c"))
     printed = gdb("catch syscall")
@@ -151,6 +155,7 @@ def test_catching_every_system_call(debug, build):
     assert "exited normally" in gdb("continue")
 
 
+@needs_catch_syscall
 def test_catching_a_system_call_in_later_threads(debug, build):
     gdb = debug(build("crew.c"))
     assert "exited normally" in gdb("catch syscall prctl", "ignore 2 100", "continue")

@@ -23,6 +23,9 @@ needs_gcore = pytest.mark.skipif(
     CPU == "riscv64" and bool(THERE),
     reason="a cross gdb 13 cuts riscv64's registers to the size of its host's",
 )
+needs_catch_syscall = pytest.mark.skipif(
+    CPU == "riscv64", reason="gdb 13 has no `catch syscall` for RISC-V"
+)
 root_only = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
 
