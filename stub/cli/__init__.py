@@ -1,0 +1,78 @@
+"""The `trapline` command: read gdbserver's command line, and do what it asks."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from functools import partial
+from typing import NoReturn
+
+from stub import diagnostics
+from stub.cli.meaning import inquiry_from, settings_from
+from stub.cli.options import build_parser
+from stub.cli.words import separate
+from stub.server.access import split_list
+from stub.server.address import StdioAddress
+from stub.server.front import Front, run_behind_front
+from stub.server.settings import Inquiry, Settings
+
+
+def _start_logging(options: argparse.Namespace) -> None:
+    for value in options.debug:
+        for name in split_list([value.lower()]) or ["threads"]:
+            diagnostics.set_debug(name.removeprefix("-"), not name.startswith("-"))
+    diagnostics.set_debug_format(options.debug_format)
+    if options.debug_file:
+        try:
+            diagnostics.set_debug_file(options.debug_file)
+        except OSError as error:
+            diagnostics.warn(
+                f"cannot write to '{options.debug_file}': {error.strerror}; logging to stderr"
+            )
+
+
+def _check(operands: list[str]) -> NoReturn:
+    if operands:
+        raise ValueError(f"--check debugs nothing, so it has no use for '{operands[0]}'")
+    from stub.server.check import check
+
+    sys.exit(check())
+
+
+def configure(arguments: Sequence[str]) -> Settings | Inquiry:
+    """Read a command line and apply its debug switches. Exit with status 1 if it is wrong."""
+    parser = build_parser()
+    try:
+        words, operands = separate(parser, arguments)
+        options = parser.parse_args(words)
+        if options.selftest is not None:  # GDB's test suite looks for this line
+            sys.exit("Selftests have been disabled for this build.")
+        if options.check:
+            _check(operands)
+        settings = (inquiry_from if options.monitor else settings_from)(options, operands)
+        _start_logging(options)
+    except ValueError as error:
+        diagnostics.warn(f"{error}\nTry 'trapline --help'.")
+        sys.exit(1)
+    return settings
+
+
+def _serve(settings: Settings, front: Front) -> int:
+    # Imported late, so that --help, usage errors and the front process do without trio.
+    from stub.server.service import serve
+
+    return serve(settings, front)
+
+
+def _answer(inquiry: Inquiry, front: Front) -> int:
+    from stub.server.one_shot import answer
+
+    return answer(inquiry, front)
+
+
+def main() -> NoReturn:
+    settings = configure(sys.argv[1:])
+    if isinstance(settings, Inquiry):
+        sys.exit(run_behind_front(partial(_answer, settings), needs_terminal=False))
+    reads_terminal = isinstance(settings.address, StdioAddress) and os.isatty(0)
+    sys.exit(run_behind_front(partial(_serve, settings), reads_terminal))
