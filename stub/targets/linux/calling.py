@@ -14,9 +14,10 @@ from signal import SIGSTOP, strsignal
 from stub.targets.linux import ptrace, siginfo
 from stub.targets.linux.injection import CallFailed, Injector, injecting
 from stub.targets.linux.memory import Memory
+from stub.targets.linux.outbox import Signal
 from stub.targets.linux.scratch import map_anonymous
 from stub.targets.linux.status import Event
-from stub.targets.linux.thread import Call, LinuxThread, Place, Signal, name_call
+from stub.targets.linux.thread import Call, LinuxThread, Place, name_call
 
 TIME_LIMIT = 10  # seconds
 _STACK_SIZE = 8 << 20

@@ -108,7 +108,7 @@ def _on_signal(thread: LinuxThread, number: int, policy: Policy) -> list[Stop]:
             return stops
     restart_if_fragile(thread)
     stops = on_hits(thread, _fired_by_perf(thread), [], policy) if thread.triggers else []
-    if thread.reclaim_signal(number, info):
+    if thread.outbox.reclaim(number, info):
         return stops
     if number in policy.passed_signals and not is_client_step(thread):
         thread.deliver(number)

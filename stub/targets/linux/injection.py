@@ -7,8 +7,9 @@ from signal import SIGSTOP
 
 from stub.targets import TargetError
 from stub.targets.linux import ptrace, siginfo
+from stub.targets.linux.outbox import Signal
 from stub.targets.linux.status import Event
-from stub.targets.linux.thread import Call, LinuxThread, Place, Signal
+from stub.targets.linux.thread import Call, LinuxThread, Place
 
 
 class CallFailed(TargetError):

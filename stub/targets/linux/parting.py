@@ -63,7 +63,7 @@ def _detach_thread(thread: LinuxThread, policy: Policy) -> None:
             thread.deliver(stop.signal)
     if thread.place is Place.ENTRY:  # a detach wakes it as a signal would, and could fail the call
         put_off_call(thread)
-    if not thread.can_take_signals_directly():
+    if thread.outbox.needs_stand_ins(directly=thread.place is Place.SIGNAL):
         requeue_signals(thread)
     number = thread.take_signal() if thread.outbox else 0
     thread.release_registers()

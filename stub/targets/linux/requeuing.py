@@ -8,12 +8,13 @@ whatever siginfo it was given.
 from signal import SIGSTOP
 
 from stub.targets.linux import ptrace, siginfo
+from stub.targets.linux.outbox import Signal
 from stub.targets.linux.status import Event
-from stub.targets.linux.thread import LinuxThread, Place, Signal
+from stub.targets.linux.thread import LinuxThread, Place
 
 
 def requeue_signals(thread: LinuxThread) -> None:
-    signals = thread.resend_all()
+    signals = thread.outbox.resend_all(thread.tid)
     if thread.place in (Place.ENTRY, Place.MIDWAY):  # the call could block before any delivery
         return
     mask = ptrace.get_sigmask(thread.tid)

@@ -14,8 +14,9 @@ from stub.targets import TargetError
 from stub.targets.activity import BlockedCall, Usage
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
-from stub.targets.linux import libc, procfs, ptrace, siginfo
+from stub.targets.linux import procfs, ptrace, siginfo
 from stub.targets.linux.clock import ThreadClock
+from stub.targets.linux.outbox import Outbox, Signal
 from stub.targets.requests import Action, Motion, ThreadId
 from stub.targets.stops import BreakpointHit, Signalled, Stepped, Stop, WatchpointHit
 
@@ -55,11 +56,6 @@ def name_call(arch: Architecture, fields: tuple[int, ...] | None) -> Call:
     if fields is None:
         return NO_CALL
     return Call(fields[1], arch.syscalls.names.get(fields[1], ""), fields[2:], fields[0])
-
-
-class Signal(NamedTuple):
-    number: int
-    info: bytes | None
 
 
 class LinuxThread:
@@ -111,9 +107,8 @@ class LinuxThread:
         self.triggers: ThreadTriggers | None = None
 
         self.siginfo: bytes | None = None  # of the signal that it stopped for
-        self.outbox: list[Signal] = []  # to deliver when it next runs
+        self.outbox = Outbox()
         self._info_written: bytes | None = None
-        self._resent: list[Signal] = []
         self._regsets: dict[int, bytearray] = {}
         self._name_and_core: tuple[bytes, int | None] = (b"", None)
         self._good_until = 0.0
@@ -308,50 +303,13 @@ class LinuxThread:
 
     def take_signal(self) -> int:
         """Empty the outbox. Return the one signal, if any, that ptrace can hand over itself."""
-        direct = self.outbox.pop(0) if self.place is Place.SIGNAL else Signal(0, None)
-        if direct.info:
-            ptrace.set_siginfo(self.tid, direct.info)
-        while self.outbox:
-            self._resend(self.outbox.pop(0))
-        return direct.number
-
-    def resend_all(self) -> list[Signal]:
-        """Empty the outbox. Return the signals for which stand-ins of ours are now queued."""
-        while self.outbox:
-            self._resend(self.outbox.pop(0))
-        resent, self._resent = self._resent, []
-        return resent
-
-    def can_take_signals_directly(self) -> bool:
-        return not self._resent and len(self.outbox) <= (self.place is Place.SIGNAL)
-
-    def awaits_signal(self) -> bool:
-        return bool(self.outbox or self._resent)
-
-    def _resend(self, signal: Signal) -> None:
-        try:
-            libc.syscall("tkill", self.tid, signal.number)
-        except OSError as error:
-            message = f"cannot send signal {signal.number} to thread {self.tid}: {error.strerror}"
-            raise TargetError(message) from None
-        self._resent.append(signal)
-
-    def reclaim_signal(self, number: int, info: bytes) -> bool:
-        """If this signal is one that we sent again, put the original back in the outbox."""
-        for signal in self._resent:
-            if signal.number == number and siginfo.is_from_us(info):
-                self._resent.remove(signal)
-                self.outbox.insert(0, signal)
-                return True
-        return False
+        return self.outbox.take(self.tid, directly=self.place is Place.SIGNAL)
 
     def enters_handler(self) -> bool:
         """Whether running the thread now would start a signal handler."""
         if not self.outbox or self.place is not Place.SIGNAL or self.must_reenter:
             return False
-        fields = procfs.status(self.tid)
-        caught = int(fields[b"SigCgt"], 16) & ~int(fields[b"SigBlk"], 16)
-        return bool(caught & siginfo.bit(self.outbox[0].number))
+        return self.outbox.first_has_handler(self.tid)
 
     # The user area, for debug registers
 

@@ -62,7 +62,7 @@ class Supervisor:
         if self._space.cover.layout.guards:
             if thread.place is not Place.EXIT and thread.will_restart_call():
                 self.calls.note_restart(thread)
-            if thread.enters_handler() or (thread.awaits_signal() and thread.was_cut_short()):
+            if thread.enters_handler() or (thread.outbox.is_owing() and thread.was_cut_short()):
                 claims += ANYTHING.claims  # for the frame, on whichever stack it goes
         return claims
 
