@@ -1,4 +1,4 @@
-"""`monitor patch apply`, `list` and `revert`. Only the first and last need pyelftools."""
+"""`monitor patch apply`, `list` and `revert`. What changes code is imported on first use."""
 
 import os
 import shlex

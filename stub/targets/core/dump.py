@@ -8,16 +8,11 @@ from typing import NamedTuple
 
 from stub.targets import TargetError
 from stub.targets.arch.registers import NT_PRSTATUS
-from stub.targets.core import elf
+from stub.targets.elf import BadElf, headers
 
 NT_PRPSINFO, NT_AUXV, NT_SIGINFO, NT_FILE = 3, 6, 0x53494749, 0x46494C45
 
 _MAX_NOTES_SIZE = 1 << 30
-# By e_machine, as `uname -m` names the kernel that runs such a program.
-_MACHINES = {
-    3: "x86_64", 62: "x86_64", 183: "aarch64", 243: "riscv64",
-    8: "mips", 20: "ppc", 21: "ppc64", 22: "s390x", 40: "32-bit arm", 258: "loongarch64",
-}  # fmt: skip
 _COMPRESSORS = {
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\x04\x22\x4d\x18": "lz4",
@@ -44,7 +39,7 @@ class FileMapping(NamedTuple):
 class Dump:
     descriptor: int
     word_size: int
-    loads: list[elf.Segment]
+    loads: list[headers.Segment]
     pid: int = 0
     name: bytes = b""
     command_line: bytes = b""
@@ -61,7 +56,7 @@ def open_dump(path: bytes) -> Dump:
         cause = error.strerror
     except struct.error:
         cause = "its notes are damaged: one is too short"
-    except ValueError as error:
+    except (ValueError, BadElf) as error:
         cause = str(error)
     raise TargetError(f"Cannot use '{os.fsdecode(path)}' as a core file: {cause}")
 
@@ -80,14 +75,14 @@ def _read(descriptor: int) -> Dump:
         require(offset + length)
         return os.pread(descriptor, length, offset)
 
-    header = elf.read_header(read)
+    header = headers.read_header(read)
     _check_header(header)
-    segments = elf.read_segments(read, header)
+    segments = headers.read_segments(read, header)
     require(max((s.offset + s.file_size for s in segments if s.file_size), default=0))
-    loads = [s for s in segments if s.type == elf.PT_LOAD and s.memory_size]
-    dump = Dump(descriptor, header.word_size, sorted(loads, key=lambda load: load.address))
+    loads = [s for s in segments if s.type == headers.PT_LOAD and s.memory_size]
+    dump = Dump(descriptor, header.word_size, sorted(loads, key=lambda load: load.start))
     for segment in segments:
-        if segment.type == elf.PT_NOTE:
+        if segment.type == headers.PT_NOTE:
             _take_notes(dump, read(segment.offset, min(segment.file_size, _MAX_NOTES_SIZE)))
     if not (dump.threads and dump.auxv):
         raise ValueError("its notes lack the threads or the auxiliary vector of a Linux process")
@@ -109,17 +104,19 @@ def _check_kind(descriptor: int) -> int:
     return status.st_size
 
 
-def _check_header(header: elf.Header) -> None:
-    if header.type != elf.ET_CORE:
+def _check_header(header: headers.Header) -> None:
+    if header.type != headers.ET_CORE:
         raise ValueError("it is a program or a library, not a core. Write --core CORE COMM PROG")
-    theirs = _MACHINES.get(header.machine, f"ELF machine {header.machine}")
-    if theirs != (ours := os.uname().machine):
-        raise ValueError(f"it is from another kind of CPU, {theirs}, and this machine is {ours}")
+    ours = os.uname().machine
+    if header.cpu != ours and (header.cpu, ours) != ("i386", "x86_64"):
+        raise ValueError(
+            f"it is from another kind of CPU, {header.cpu}, and this machine is {ours}"
+        )
 
 
 def _take_notes(dump: Dump, data: bytes) -> None:
     """A thread's notes follow its NT_PRSTATUS."""
-    for owner, kind, contents in elf.notes(data):
+    for owner, kind, contents in headers.notes(data):
         if owner not in (b"CORE", b"LINUX"):
             continue
         if kind == NT_PRSTATUS:

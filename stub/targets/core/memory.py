@@ -6,8 +6,10 @@ from bisect import bisect_right
 from collections.abc import Mapping
 
 from stub.targets import Region, TargetError
-from stub.targets.core import elf
+from stub.targets.core.builds import FIRST_PAGE, fingerprint, segments_in
 from stub.targets.core.dump import Dump, FileMapping
+from stub.targets.elf.headers import PT_LOAD
+from stub.targets.spans import holding
 
 _MAX_OFFSET = 1 << 62
 
@@ -15,8 +17,7 @@ _MAX_OFFSET = 1 << 62
 class CoreMemory:
     def __init__(self, dump: Dump) -> None:
         self._dump = dump
-        self._load_starts = [load.address for load in dump.loads]
-        self._file_starts = [mapping.start for mapping in dump.files]
+        self._load_starts = [load.start for load in dump.loads]
         self._heads = {each.path: each.start for each in reversed(dump.files) if not each.offset}
         # Files that are to be read in place of those that the core names.
         self.substitutes: dict[bytes, bytes] = {}
@@ -37,8 +38,8 @@ class CoreMemory:
 
     def _read_piece(self, address: int, length: int) -> bytes:
         """At least one byte, from one source."""
-        load, mapping = self._load_at(address), self.mapping_at(address)
-        if load and (skipped := address - load.address) < load.file_size:
+        load, mapping = holding(self._dump.loads, address), self.mapping_at(address)
+        if load and (skipped := address - load.start) < load.file_size:
             wanted = min(length, load.file_size - skipped)
             if data := os.pread(self._dump.descriptor, wanted, load.offset + skipped):
                 return data
@@ -49,7 +50,7 @@ class CoreMemory:
         if mapping:
             return self._read_mapped(mapping, address, min(length, mapping.end - address))
         if load:  # the kernel leaves out anonymous memory that was never written
-            return bytes(min(length, load.address + load.memory_size - address))
+            return bytes(min(length, load.end - address))
         raise TargetError(f"cannot read memory at {address:#x}")
 
     def _read_mapped(self, mapping: FileMapping, address: int, length: int) -> bytes:
@@ -78,8 +79,8 @@ class CoreMemory:
         """Why a mapped file cannot stand in for what the core omits. Empty if it can."""
         if path not in self._problems:
             try:
-                now, then = self._read_file(path, 0, elf.FIRST_PAGE), self.saved_head(path)
-                same = not then or elf.fingerprint(now) == elf.fingerprint(then)
+                now, then = self._read_file(path, 0, FIRST_PAGE), self.saved_head(path)
+                same = not then or fingerprint(now) == fingerprint(then)
                 self._problems[path] = "" if same else "is not the build that the process ran"
             except OSError as error:
                 self._problems[path] = f"cannot be read: {error.strerror}"
@@ -87,21 +88,14 @@ class CoreMemory:
 
     def saved_head(self, path: bytes) -> bytes:
         """The first page of a mapped ELF file, if the core has it."""
-        load = self._load_at(self._heads.get(path, -1))
-        if not load or load.address != self._heads[path] or load.file_size < elf.FIRST_PAGE:
+        load = holding(self._dump.loads, self._heads.get(path, -1))
+        if not load or load.start != self._heads[path] or load.file_size < FIRST_PAGE:
             return b""
-        page = os.pread(self._dump.descriptor, elf.FIRST_PAGE, load.offset)
-        return page if elf.segments_in(page) else b""
-
-    def _load_at(self, address: int) -> elf.Segment | None:
-        index = bisect_right(self._load_starts, address)
-        load = self._dump.loads[index - 1] if index else None
-        return load if load and address < load.address + load.memory_size else None
+        page = os.pread(self._dump.descriptor, FIRST_PAGE, load.offset)
+        return page if segments_in(page) else b""
 
     def mapping_at(self, address: int) -> FileMapping | None:
-        index = bisect_right(self._file_starts, address)
-        mapping = self._dump.files[index - 1] if index else None
-        return mapping if mapping and address < mapping.end else None
+        return holding(self._dump.files, address)
 
     def regions(self, labels: Mapping[int, bytes]) -> list[Region]:
         """`labels` names the anonymous regions that hold some addresses.
@@ -111,19 +105,19 @@ class CoreMemory:
         """
         found = {}
         for mapping in self._dump.files:
-            load = self._load_at(mapping.start)
+            load = holding(self._dump.loads, mapping.start)
             rights = load.protection if load else self._rights_in_file(mapping)
             found[mapping.start] = Region(*mapping[:2], rights, False, *mapping[2:])
         for load in self._dump.loads:
-            if not self.mapping_at(load.address):
-                span = range(load.address, load.address + load.memory_size)
+            if not self.mapping_at(load.start):
+                span = range(load.start, load.end)
                 label = next((name for address, name in labels.items() if address in span), b"")
                 found[span.start] = Region(span.start, span.stop, load.protection, False, 0, label)
         return sorted(found.values())
 
     def _rights_in_file(self, mapping: FileMapping) -> int:
         """Of the last segment that starts in or before the mapping's first page."""
-        segments = elf.segments_in(self.saved_head(mapping.path))
+        segments = segments_in(self.saved_head(mapping.path))
         limit = mapping.offset + mmap.PAGESIZE
-        loads = [s for s in segments if s.type == elf.PT_LOAD and s.offset < limit]
+        loads = [s for s in segments if s.type == PT_LOAD and s.offset < limit]
         return loads[-1].protection & ~mmap.PROT_WRITE if loads else mmap.PROT_READ

@@ -6,11 +6,12 @@ from contextlib import suppress
 from functools import cached_property
 
 from stub.targets import Region, TargetError
+from stub.targets.elf.headers import PT_INTERP
 from stub.targets.heap.layout import NEWEST_GLIBC, OLDEST_GLIBC, HeapMemory
 from stub.targets.loader.auxv import AT_ENTRY
-from stub.targets.loader.image import PT_INTERP, main_image
+from stub.targets.loader.facts import file_facts
+from stub.targets.loader.image import main_image
 from stub.targets.loader.libraries import Library, loaded_files
-from stub.targets.loader.sections import file_facts
 from stub.targets.loader.symbols import ExportedSymbols, Symbol
 from stub.targets.spans import holding
 

@@ -4,19 +4,13 @@ import re
 from collections.abc import Sequence
 
 from stub.targets import Process, Region, TargetError
+from stub.targets.elf.headers import PT_DYNAMIC, PT_INTERP
 from stub.targets.loader.auxv import AT_BASE, AT_ENTRY, read_auxv
-from stub.targets.loader.image import (
-    DT_SONAME,
-    PT_DYNAMIC,
-    PT_INTERP,
-    dynamic_entries,
-    image_at,
-    main_image,
-    region_at,
-)
+from stub.targets.loader.facts import file_facts
+from stub.targets.loader.image import DT_SONAME, dynamic_entries, image_at, main_image
 from stub.targets.loader.memory import Memory
 from stub.targets.loader.rendezvous import debug_slot, read_rendezvous
-from stub.targets.loader.sections import file_facts
+from stub.targets.spans import holding
 
 # musl's loader is its libc, where users do set breakpoints: so it counts as a library.
 _RUNTIME_LIBRARY = re.compile(
@@ -32,7 +26,7 @@ _PROBES = (b"libc:longjmp", b"libgcc:unwind", b"rtld:")
 
 def is_debugger_hook(process: Process, address: int, regions: Sequence[Region]) -> bool:
     """Whether gdb breaks here to follow the loader, a `longjmp` or an exception."""
-    region = region_at(regions, address)
+    region = holding(regions, address)
     if region is None or not region.path.startswith(b"/"):
         return False
     try:
@@ -46,7 +40,7 @@ def _is_hook(memory: Memory, address: int, regions: Sequence[Region], path: byte
         return _is_runtime_hook(memory, path, address - image_at(memory, regions, address).bias)
     auxv = read_auxv(memory.process)
     # The first file to run: the loader, or a static program, which holds its own runtime.
-    first = region_at(regions, auxv.get(AT_BASE) or auxv.get(AT_ENTRY, 0))
+    first = holding(regions, auxv.get(AT_BASE) or auxv.get(AT_ENTRY, 0))
     if first is None or first.path != path:
         return False
     program = main_image(memory)

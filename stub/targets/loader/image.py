@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stub.targets import Region, TargetError
+from stub.targets.elf import BadElf
+from stub.targets.elf.headers import PT_LOAD, PT_PHDR, Header, read_header, read_segment_table
 from stub.targets.loader.auxv import AT_ENTRY, AT_PAGESZ, AT_PHDR, AT_PHNUM, read_auxv
 from stub.targets.loader.memory import Memory
-
-PT_LOAD = 1
-PT_DYNAMIC = 2
-PT_INTERP = 3
-PT_PHDR = 6
-PT_TLS = 7
+from stub.targets.spans import holding
 
 DT_HASH = 4
 DT_STRTAB = 5
@@ -21,17 +18,6 @@ DT_DEBUG = 21
 DT_GNU_HASH = 0x6FFFFEF5
 
 _MAX_DYNAMIC_SIZE = 16384
-# p_type and p_vaddr, by word size.
-_SEGMENT_FIELDS = {4: "I4xW20x", 8: "I12xW32x"}
-
-
-class Header(NamedTuple):
-    entry: int
-    segments_offset: int
-    sections_offset: int
-    segment_count: int
-    section_count: int
-    section_names_index: int
 
 
 class Image(NamedTuple):
@@ -39,13 +25,6 @@ class Image(NamedTuple):
     bias: int
     # The run-time address of the first segment of each type.
     segments: dict[int, int]
-
-
-def parse_header(memory: Memory, data: bytes) -> Header:
-    layout = memory.layout("24xWWW8xH2xHH")
-    if len(data) < layout.size or not data.startswith(b"\x7fELF"):
-        raise TargetError("no ELF header where a loaded file should start")
-    return Header(*layout.unpack_from(data))
 
 
 def main_image(memory: Memory) -> Image:
@@ -63,7 +42,7 @@ def main_image(memory: Memory) -> Image:
 
 def image_at(memory: Memory, regions: Sequence[Region], address: int) -> Image:
     """The loaded file that holds an address."""
-    holder = region_at(regions, address)
+    holder = holding(regions, address)
     starts = [
         region.start
         for region in regions
@@ -75,10 +54,6 @@ def image_at(memory: Memory, regions: Sequence[Region], address: int) -> Image:
     header = _read_header(memory, start)
     segments = _segments(memory, start + header.segments_offset, header.segment_count)
     return _relocate(memory, segments, start - segments.get(PT_LOAD, 0))
-
-
-def region_at(regions: Sequence[Region], address: int) -> Region | None:
-    return next((region for region in regions if region.start <= address < region.end), None)
 
 
 def dynamic_entries(memory: Memory, address: int) -> dict[int, int]:
@@ -95,12 +70,15 @@ def dynamic_slot(memory: Memory, address: int, tag: int) -> int | None:
 
 
 def _read_header(memory: Memory, address: int) -> Header:
-    return parse_header(memory, memory.read(address, 64))
+    try:
+        return read_header(lambda offset, length: memory.read(address + offset, length))
+    except BadElf:
+        raise TargetError("no ELF header where a loaded file should start") from None
 
 
 def _segments(memory: Memory, address: int, count: int) -> dict[int, int]:
-    layout = memory.layout(_SEGMENT_FIELDS[memory.word_size])
-    return dict(reversed(list(layout.iter_unpack(memory.read(address, count * layout.size)))))
+    table = read_segment_table(memory.read, address, count, memory.word_size)
+    return {segment.type: segment.start for segment in reversed(table)}
 
 
 def _relocate(memory: Memory, segments: dict[int, int], bias: int) -> Image:

@@ -5,16 +5,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from stub.targets import TargetError
-from stub.targets.loader.image import (
-    DT_DEBUG,
-    PT_DYNAMIC,
-    PT_INTERP,
-    Image,
-    dynamic_slot,
-    main_image,
-)
+from stub.targets.elf.headers import PT_DYNAMIC, PT_INTERP
+from stub.targets.loader.facts import file_facts
+from stub.targets.loader.image import DT_DEBUG, Image, dynamic_slot, main_image
 from stub.targets.loader.memory import Memory
-from stub.targets.loader.sections import file_facts
 from stub.targets.loader.symbols import ExportedSymbols
 
 _MAX_NAMESPACES = 256

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from stub.targets import TargetError
+from stub.targets.elf.sections import parse_symbol_entry, symbol_entry_size
 from stub.targets.loader.image import DT_GNU_HASH, DT_HASH, DT_STRTAB, DT_SYMTAB, dynamic_entries
 from stub.targets.loader.memory import Memory
 
@@ -18,26 +19,6 @@ _MAX_CHAIN = 10_000
 class Symbol(NamedTuple):
     address: int
     size: int
-
-
-class SymbolEntry(NamedTuple):
-    """One row of an ELF symbol table. Section 0 marks an import."""
-
-    name: int
-    section: int
-    value: int
-    size: int
-
-
-def symbol_entry_size(memory: Memory) -> int:
-    return 8 + 2 * memory.word_size
-
-
-def parse_symbol_entry(memory: Memory, data: bytes, offset: int = 0) -> SymbolEntry:
-    if memory.word_size == 8:
-        return SymbolEntry(*memory.layout("I2xHWW").unpack_from(data, offset))
-    name, value, size, section = memory.layout("IWW2xH").unpack_from(data, offset)
-    return SymbolEntry(name, section, value, size)
 
 
 class ExportedSymbols:
@@ -69,10 +50,10 @@ class ExportedSymbols:
 
     def __iter__(self) -> Iterator[Symbol]:
         """Every symbol that the file defines. Linkers put the names right after the table."""
-        start, size = self._tables[DT_SYMTAB], symbol_entry_size(self._memory)
+        start, size = self._tables[DT_SYMTAB], symbol_entry_size(self._memory.word_size)
         data = self._memory.read(start, min(self._tables[DT_STRTAB] - start, _MAX_TABLE_SIZE))
         for offset in range(0, len(data) - size + 1, size):
-            entry = parse_symbol_entry(self._memory, data, offset)
+            entry = parse_symbol_entry(self._memory.word_size, data, offset)
             if entry.section:
                 yield Symbol(self._bias + entry.value, entry.size)
 
@@ -80,9 +61,9 @@ class ExportedSymbols:
         """What pyelftools calls for each candidate in a hash chain."""
         if next(self._visits) > _MAX_CHAIN:
             raise _corrupt()
-        size = symbol_entry_size(self._memory)
+        size = symbol_entry_size(self._memory.word_size)
         data = self._memory.read(self._tables[DT_SYMTAB] + index * size, size)
-        entry = parse_symbol_entry(self._memory, data)
+        entry = parse_symbol_entry(self._memory.word_size, data)
         name = self._memory.string(self._tables[DT_STRTAB] + entry.name)
         return SimpleNamespace(name=name.decode("latin-1"), entry=entry)
 

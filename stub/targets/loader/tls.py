@@ -5,8 +5,9 @@ that has thread-local variables.
 """
 
 from stub.targets import TargetError, Thread
+from stub.targets.elf.headers import PT_TLS
 from stub.targets.loader.glibc import GlibcTls, describe_glibc
-from stub.targets.loader.image import PT_TLS, image_at, main_image
+from stub.targets.loader.image import image_at, main_image
 from stub.targets.loader.libraries import Library, loaded_files
 from stub.targets.loader.memory import Memory
 

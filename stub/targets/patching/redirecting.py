@@ -24,7 +24,7 @@ def apply(shop: Workshop, path: bytes, choices: Sequence[Choice]) -> list[Functi
     ledger = read_ledger(process.regions(), process.read_memory)
     check_not_replaced(process, path)
     with open_object(process, path) as fix:
-        fix.check_loadable()
+        fix.check_loadable(process.arch)
         offered, image = fix.functions({choice.name for choice in choices}), fix.constant_segments()
     runtime = find_runtime(Memory(process))
     olds = list(dict.fromkeys(find_functions(process, choices, ledger.libraries)))
