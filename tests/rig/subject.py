@@ -7,7 +7,8 @@ from tests.rig.machine import THERE, run_there
 from tests.rig.processes import Child
 from tests.rig.tools import addresses
 
-SOURCE = ("safety/subject.c", "-O1", "-no-pie")
+# At RISC-V's usual address, no memory below it or within a jump's reach is free for pads.
+SOURCE = ("safety/subject.c", "-O1", "-no-pie", "-Wl,-Ttext-segment=0x400000")
 SLOWNESS = 20 if THERE else 1  # at full pace it would leave an emulated CPU no time for trapline
 
 
