@@ -23,6 +23,8 @@ def wheel(directory):
 
 
 def git_url(_):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this copy of the project is not a git repository")
     return f"git+{ROOT.as_uri()}"
 
 

@@ -19,7 +19,8 @@ _SHARE_WITH_GDB = 10
 
 
 def stress(run: Run) -> str:
-    assert CPU == "x86_64", "the client here expects watchpoints to stop after the access"
+    if CPU != "x86_64":
+        return "skipped: the client here expects watchpoints to stop after the access, as on x86"
     program = run.build("safety/crowd.c", "-O1", *FIXED)
     laps = -(-run.count // (2 * _THREADS))
     few = min(_MOST_LAPS_WITH_GDB, -(-laps // _SHARE_WITH_GDB))

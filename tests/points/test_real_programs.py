@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.points.helpers import finish, insert, undebugged
-from tests.rig.machine import PROGRAMS
+from tests.rig.machine import CPU, PROGRAMS
 
 MEGABYTE = 1 << 20
+SP, SECOND_ARGUMENT = {"x86_64": ("rsp", "rsi"), "aarch64": ("sp", "x1")}.get(CPU, ("sp", "a1"))
 
 
 def break_widely(gdb, file, pattern):
@@ -20,7 +21,7 @@ def break_widely(gdb, file, pattern):
     names = re.findall(rf" T ({pattern})$", listing, re.MULTILINE)
     names = names[:: len(names) // 99][:99]
     assert len(names) == 99
-    gdb(*(f"break *'{name}' if $rsp == 0" for name in names))
+    gdb(*(f"break *'{name}' if ${SP} == 0" for name in names))
 
 
 def run_workload(gdb, block, last_function):
@@ -51,7 +52,7 @@ def test_node(launch):
     node = shutil.which("node")
     gdb = launch(node, PROGRAMS / "points/workload.js", until="uv_os_getpriority")
     gdb("tbreak pread64", "continue")
-    block = gdb.value("(unsigned long) $rsi")
+    block = gdb.value(f"(unsigned long) ${SECOND_ARGUMENT}")
     shared = re.search(r"/\S*libnode\S*", gdb("info sharedlibrary"))
     break_widely(gdb, shared[0] if shared else node, r"_ZN2v88internal\w+")
     run_workload(gdb, block, "uv_loadavg")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -29,9 +30,15 @@ needs_catch_syscall = pytest.mark.skipif(
 root_only = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
 
+def skip_unless_x86():
+    """`x86_only`, for fixtures and helpers."""
+    if CPU != "x86_64":
+        pytest.skip(x86_only.kwargs["reason"])
+
+
 def skip_if_optional_and_missing(gdb):
     """Set-up cannot always get gdb 18. Where it can, as in CI, a missing one is a failure."""
-    expected = os.environ.get("CI") and CPU == "x86_64"
+    expected = os.environ.get("CI") and CPU == "x86_64" and shutil.which("micromamba")
     if gdb == GDB_WITHOUT_XML and not (gdb[0].exists() or expected):
         pytest.skip("gdb 18 comes from conda-forge, for x86-64, if micromamba is on PATH")
 

@@ -17,7 +17,8 @@ EVERYTHING = XsaveLayout(
 
 def gdb(*commands):
     arguments = [word for command in commands for word in ("-ex", command)]
-    result = subprocess.run(["gdb", "-batch", "-nx", *arguments], capture_output=True, text=True)
+    command = ["gdb-multiarch", "-batch", "-nx", *arguments]  # it knows x86 on any machine
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.stderr == ""
     return result.stdout
 

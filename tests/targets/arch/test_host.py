@@ -5,8 +5,10 @@ import sys
 import pytest
 
 from stub.targets.arch import host
+from tests.rig.tools import x86_only
 
 
+@x86_only
 def test_the_regset_size_tells_the_mode():
     assert host.architecture_for({1: bytes(216)}.get) is host.host_architecture()
     assert host.architecture_for({1: bytes(216)}.get).gdb_name == "i386:x86-64"

@@ -12,6 +12,7 @@ from stub.targets import TargetError
 from stub.targets.arch.x86 import architecture
 from stub.targets.linux import procfs
 from stub.targets.linux.files import ProcessFiles
+from tests.rig.tools import skip_unless_x86
 
 PROGRAMS = Path(__file__).parent / "programs"
 I386 = "/usr/i686-linux-gnu/lib"
@@ -84,6 +85,8 @@ class Host:
 
 @pytest.fixture(scope="session")
 def build_loader_program(tmp_path_factory):
+    skip_unless_x86()
+
     @functools.cache
     def build(compiler, source, name, *flags):
         output = tmp_path_factory.mktemp("loader") / name

@@ -1,4 +1,4 @@
-"""Run machine code on each CPU: the host's own natively, and the others under qemu."""
+"""Run machine code on each CPU: the host's own natively, and the others, but x86, under qemu."""
 
 import platform
 import signal
@@ -11,6 +11,7 @@ from elftools.elf.elffile import ELFFile
 
 from stub.targets import TargetError
 from stub.targets.arch import aarch64, riscv64, x86
+from tests.rig.tools import skip_unless_x86
 
 PAGE = 4096
 ARCHITECTURES = {
@@ -44,6 +45,8 @@ def _x86(prefix, names):
 
 
 def gcc(name, *arguments, source=None):
+    if "86" in name:
+        skip_unless_x86()
     subprocess.run([f"{name}-linux-gnu-gcc", *arguments], input=source, text=True, check=True)
 
 
@@ -83,9 +86,7 @@ class Cpu:
         runner = directory / "runner"
         source = Path(__file__).with_name("runner.c")
         gcc(name, "-O1", "-static", "-fno-stack-protector", "-Wl,--no-relax", "-o", runner, source)
-        host = platform.machine()
-        native = name == host or (name, host) == ("i686", "x86_64")
-        emulator = [] if native else [f"qemu-{name.replace('i686', 'i386')}-static"]
+        emulator = [] if self.is_x86 or name == platform.machine() else [f"qemu-{name}-static"]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen([*emulator, runner], stdin=pipe, stdout=pipe)
 

@@ -2,6 +2,7 @@
 
 import random
 import signal
+from functools import cache
 from itertools import islice, product
 
 import pytest
@@ -110,7 +111,7 @@ BUSY = program(
 @pytest.fixture(scope="module")
 def assembled(tmp_path_factory):
     directory = tmp_path_factory.mktemp("snippets")
-    return {name: assemble(name, snippets, directory) for name, snippets in SNIPPETS.items()}
+    return cache(lambda name: assemble(name, SNIPPETS[name], directory))
 
 
 def prepare(cpu, code, seed):
@@ -159,7 +160,7 @@ def examined(cpu, kind, code):
 
 @pytest.mark.parametrize(("name", "kind", "snippet"), list(cases()))
 def test_the_copy_does_what_the_original_does(cpu, assembled, kind, snippet):
-    code = assembled[cpu.name][snippet]
+    code = assembled(cpu.name)[snippet]
     for seed in range(8):
         expected, after = cpu.run(prepare(cpu, code, seed))
         original = state(cpu, after)
@@ -173,7 +174,7 @@ def test_the_copy_does_what_the_original_does(cpu, assembled, kind, snippet):
 
 @pytest.mark.parametrize(("name", "kind", "snippet"), list(cases()))
 def test_every_step_rolls_back_to_a_state_of_the_program(cpu, assembled, kind, snippet):
-    code = assembled[cpu.name][snippet]
+    code = assembled(cpu.name)[snippet]
     site = examined(cpu, kind, code)
     for seed in range(3):
         alone = code[: len(site.covered)]
@@ -194,7 +195,7 @@ def test_every_step_rolls_back_to_a_state_of_the_program(cpu, assembled, kind, s
 
 @pytest.mark.parametrize("name", WITH_PADS)
 def test_every_step_to_the_stop_rolls_back_to_the_site(cpu, assembled):
-    code = assembled[cpu.name][SNIPPETS[cpu.name][0]]
+    code = assembled(cpu.name)[SNIPPETS[cpu.name][0]]
     registers = prepare(cpu, code, 0)
     start = state(cpu, registers)
     pad = cpu.place(

@@ -11,6 +11,7 @@ import pytest
 
 from stub.targets.arch.host import architecture_for
 from stub.targets.arch.registers import NT_PRSTATUS
+from tests.rig.tools import skip_unless_x86
 
 TRACEME, PEEKUSER, POKEUSER, SINGLESTEP, GETREGSET, SETREGSET = 0, 3, 6, 9, 0x4204, 0x4205
 
@@ -110,11 +111,13 @@ class Tracee:
 
 @pytest.fixture(scope="session")
 def assemble():
+    skip_unless_x86()
     return assembled
 
 
 @pytest.fixture(scope="session", params=[64, 32])
 def blank_program(request, tmp_path_factory):
+    skip_unless_x86()
     directory = tmp_path_factory.mktemp("blank")
     source = f".globl _start\n_start: .skip 4096\n.data\n.skip {len(Tracee.DATA)}\n"
     emulation = "elf_x86_64" if request.param == 64 else "elf_i386"
