@@ -42,6 +42,13 @@ def saved_architecture(probe: Probe) -> Architecture:
     return _known(_package().saved_architecture(probe), probe)
 
 
+def refuse_foreign(cpu: str) -> None:
+    """Raise ValueError unless this machine runs programs for the CPU that an ELF file names."""
+    ours = os.uname().machine
+    if cpu != ours and (cpu, ours) != ("i386", "x86_64"):
+        raise ValueError(f"it is from another kind of CPU, {cpu}, and this machine is {ours}")
+
+
 def _known(architecture: Architecture | None, probe: Probe) -> Architecture:
     if architecture:
         return architecture

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stub.targets import TargetError
+from stub.targets.arch.host import refuse_foreign
 from stub.targets.arch.registers import NT_PRSTATUS
 from stub.targets.elf import BadElf, headers
 
@@ -107,11 +108,7 @@ def _check_kind(descriptor: int) -> int:
 def _check_header(header: headers.Header) -> None:
     if header.type != headers.ET_CORE:
         raise ValueError("it is a program or a library, not a core. Write --core CORE COMM PROG")
-    ours = os.uname().machine
-    if header.cpu != ours and (header.cpu, ours) != ("i386", "x86_64"):
-        raise ValueError(
-            f"it is from another kind of CPU, {header.cpu}, and this machine is {ours}"
-        )
+    refuse_foreign(header.cpu)
 
 
 def _take_notes(dump: Dump, data: bytes) -> None:
