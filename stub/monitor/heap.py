@@ -22,7 +22,7 @@ def _survey(context: Context) -> Survey:
     process, threads = context.process, context.threads
     for thread in threads:
         try:
-            thread.read_registers([process.arch.pc])
+            thread.get(process.arch.pc)
         except TargetError:
             raise CommandError(
                 f"Thread {thread.id.tid} is running, and the heap must hold still. "

@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from stub.targets import TargetError
+from stub.targets import TargetError, futex
 from stub.targets.activity import BlockedCall
 from stub.targets.loader.memory import Memory
 
-_WAIT, _LOCK_PI, _WAIT_BITSET, _LOCK_PI2 = 0, 6, 9, 13
-_OPERATION, _PRIVATE = 0x7F, 0x80
 _WAITERS, _TID = 1 << 31, (1 << 30) - 1
 _MAX_TID = 1 << 22
 # glibc: the lock word of a contended mutex, and bits of its kind.
@@ -32,17 +30,17 @@ def futex_wait(memory: Memory, call: BlockedCall, tids: Mapping[int, int]) -> Wa
     if not (call.is_futex and call.arguments):
         return None
     address, flags, value, timeout = call.arguments[:4]
-    operation, value, timed = flags & _OPERATION, value & 0xFFFFFFFF, bool(timeout)
+    operation, value, timed = flags & futex.OPERATION, value & 0xFFFFFFFF, bool(timeout)
     with suppress(TargetError):
         (word,) = memory.unpack("I", address)
-        if operation in (_LOCK_PI, _LOCK_PI2):
+        if operation in futex.LOCKS:
             return Wait("mutex", address, word & _TID or None, timed)
-        if operation not in (_WAIT, _WAIT_BITSET):
+        if operation not in futex.PLAIN_WAITS:
             return None
         if word == value and (owner := _mutex_owner(memory, address, word)):
             return Wait("mutex", address, owner, timed)
         # The kernel clears a thread's id in this word when it exits, and wakes it as shared.
-        if word == value and value in tids and not flags & _PRIVATE:
+        if word == value and value in tids and not flags & futex.PRIVATE:
             return Wait("join", address, value, timed)
     return Wait("futex", address, None, timed)
 

@@ -2,7 +2,7 @@
 
 import mmap
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Protocol, TypeVar
 
@@ -10,7 +10,7 @@ from stub.targets import Region
 
 PAGE = mmap.PAGESIZE
 EVERYWHERE = range(1 << 64)
-_END = attrgetter("end")
+_START, _STOP, _END = attrgetter("start"), attrgetter("stop"), attrgetter("end")
 
 
 class Extent(Protocol):
@@ -27,9 +27,27 @@ def span(address: int, length: int) -> range:
     return range(address, address + length)
 
 
+def bounds(extent: Extent) -> range:
+    return range(extent.start, extent.end)
+
+
 def common(a: range, b: range) -> range:
     """The addresses in both. It is false if there are none."""
     return range(max(a.start, b.start), min(a.stop, b.stop))
+
+
+def subtract(spans: Iterable[range], holes: Iterable[range]) -> list[range]:
+    """What is left of the spans. The holes must not overlap one another."""
+    ordered = sorted(holes, key=_START)
+    left = []
+    for whole in spans:
+        start, index = whole.start, bisect_right(ordered, whole.start, key=_STOP)
+        while index < len(ordered) and ordered[index].start < whole.stop:
+            left.append(range(start, ordered[index].start))
+            start = max(start, ordered[index].stop)
+            index += 1
+        left.append(range(start, whole.stop))
+    return [piece for piece in left if piece]
 
 
 def pages(addresses: range) -> range:

@@ -1,15 +1,12 @@
 """Files for a client of a core: this machine's, to read, and a /proc made from the core."""
 
 import errno
-import mmap
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
-from stub.targets import File, Region
+from stub.targets import File
 from stub.targets.linux.files import OpenFile, ProcessFiles
-
-_RIGHTS = ((mmap.PROT_READ, b"r"), (mmap.PROT_WRITE, b"w"), (mmap.PROT_EXEC, b"x"))
 
 
 class CoreFiles:
@@ -51,15 +48,6 @@ class CoreFiles:
         if name not in (None, b"exe"):
             raise _error(errno.ENOENT)
         return self._executable if name else path
-
-
-def format_maps(regions: Iterable[Region]) -> bytes:
-    lines = []
-    for start, end, protection, _, offset, path in regions:
-        rights = b"".join(letter if protection & bit else b"-" for bit, letter in _RIGHTS)
-        name = path.replace(b"\n", b"\\012")
-        lines.append(b"%08x-%08x %bp %08x 00:00 0 %b\n" % (start, end, rights, offset, name))
-    return b"".join(lines)
 
 
 def _error(number: int) -> OSError:

@@ -13,12 +13,12 @@ from stub.targets.arch import Architecture
 from stub.targets.arch.host import UnsupportedCpu, saved_architecture
 from stub.targets.arch.registers import NT_PRSTATUS, Register
 from stub.targets.core.dump import NT_SIGINFO, Dump, SavedThread
-from stub.targets.core.files import CoreFiles, format_maps
+from stub.targets.core.files import CoreFiles
 from stub.targets.core.memory import CoreMemory
+from stub.targets.linux.procfs import format_maps
 from stub.targets.loader.auxv import AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR, read_auxv
-from stub.targets.loader.libraries import loaded_files
+from stub.targets.loader.libraries import first_export, loaded_files
 from stub.targets.loader.memory import Memory
-from stub.targets.loader.symbols import ExportedSymbols
 from stub.targets.requests import Point, Script, ThreadId
 
 
@@ -100,12 +100,10 @@ class CoreProcess:
     def _program_break(self) -> int:
         """The kernel does not save it, but glibc keeps a copy. 0 if that is not found."""
         memory = Memory(self)
-        for file in loaded_files(memory):
-            with suppress(TargetError):
-                is_libc = os.path.basename(file.name).startswith(b"libc.so")
-                symbols = ExportedSymbols(memory, file.base, file.dynamic) if is_libc else None
-                if symbol := symbols and symbols.find("__curbrk"):
-                    return memory.word(symbol.address)
+        libcs = (f for f in loaded_files(memory) if os.path.basename(f.name).startswith(b"libc.so"))
+        with suppress(TargetError):
+            if found := first_export(memory, libcs, "__curbrk"):
+                return memory.word(found[1].address)
         return 0
 
     def write_memory(self, address: int, data: bytes) -> None:
@@ -154,7 +152,7 @@ class CoreThread:
         """The part of a regset that a thread has not used is left out."""
         return bytearray(self._notes.get(note, b"").ljust(size, b"\0"))
 
-    def _get(self, register: Register) -> int:
+    def get(self, register: Register) -> int:
         return int.from_bytes(self.read_registers([register])[0], self.process.arch.byte_order)
 
     def read_registers(self, registers: Sequence[Register]) -> list[bytes]:
@@ -173,11 +171,11 @@ class CoreThread:
         refuse("write signal information")
 
     def thread_pointer(self) -> int:
-        return self.process.arch.tls.thread_pointer(self.regset, self._get)
+        return self.process.arch.tls.thread_pointer(self.regset, self.get)
 
     def blocked_call(self) -> BlockedCall | None:
         try:
-            return call_in_registers(self.process.arch, self._get, self.process.read_memory)
+            return call_in_registers(self.process.arch, self.get, self.process.read_memory)
         except TargetError:  # there is no code at the PC
             return None
 

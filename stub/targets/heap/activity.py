@@ -15,18 +15,15 @@ from stub.targets import TargetError, Thread
 from stub.targets.heap.arenas import Arena
 from stub.targets.heap.layout import HeapMemory
 from stub.targets.heap.library import Libc
-from stub.targets.heap.registers import read_words
-from stub.targets.heap.spans import Span
-from stub.targets.spans import holding
+from stub.targets.loader.auxv import AT_SYSINFO_EHDR
+from stub.targets.spans import holding, span
 
 _ENTRIES = ("malloc", "free", "calloc", "realloc", "memalign", "posix_memalign", "malloc_trim")
 # With these, the first and last functions of malloc's object file are among the names.
 _OTHERS = ("malloc_info", "mallopt", "__default_morecore", "__glibc_morecore", "unlink_chunk")
 _PRIVATE = ("unlink_chunk.constprop.0", "unlink_chunk.isra.0", "malloc_printerr", "_int_malloc")
 _SYSTEM_CALLS = ("brk", "sbrk", "mmap", "mmap64", "munmap", "mremap", "mprotect", "madvise")
-_LINK_REGISTERS = ("x30", "ra")
 _FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)
-_AT_SYSINFO_EHDR = 33
 _SEARCHED_STACK = 1 << 16
 # From a handler's return address to the interrupted PC in the signal frame, at most.
 _SIGNAL_FRAME_REACH = 768
@@ -72,7 +69,7 @@ class Activity:
         return {symbol.address for symbol in self._libc.symbols(_ENTRIES).values()}
 
     @cached_property
-    def _code(self) -> list[Span]:
+    def _code(self) -> list[range]:
         """malloc's object file, and the functions that it calls with the heap half changed."""
         libc = self._libc
         own = libc.symbols(_ENTRIES + _OTHERS + _PRIVATE).values()
@@ -84,20 +81,21 @@ class Activity:
             start = max((s.address + s.size for s in exported if s.address < start), default=start)
             end = min((s.address for s in exported if s.address >= end), default=end)
         calls = libc.symbols(_SYSTEM_CALLS + tuple(f"__{name}" for name in _SYSTEM_CALLS))
-        return [(start, end), *((s.address, s.address + s.size) for s in calls.values())]
+        return [range(start, end), *(span(*symbol) for symbol in calls.values())]
 
     def _in_code(self, address: int) -> bool:
-        return any(start <= address < end for start, end in self._code)
+        return any(address in code for code in self._code)
 
     def _is_inside(self, thread: Thread) -> bool:
         memory, arch = self._memory, thread.process.arch
-        pc, sp, *links = read_words(thread, (arch.pc.name, arch.sp.name, *_LINK_REGISTERS))
+        pc, sp = thread.get(arch.pc), thread.get(arch.sp)
+        links = [thread.get(arch.linkage.link)] if arch.linkage.link else []
         stack = memory.words(sp, _SEARCHED_STACK).tolist()
         if self._in_code(pc) and pc not in self._entries:
             return True
         # A leaf function that malloc has called. i386 enters the kernel in the vDSO, after pushes.
         region = holding(memory.regions, pc)
-        in_vdso = region and region.start == memory.auxv.get(_AT_SYSINFO_EHDR)
+        in_vdso = region and region.start == memory.auxv.get(AT_SYSINFO_EHDR)
         callers = links or stack[: 4 if in_vdso else 1]
         if (in_vdso or region in self._libc.regions) and any(map(self._in_code, callers)):
             return True

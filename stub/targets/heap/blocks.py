@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from stub.targets.heap.segments import Segment
+from stub.targets.spans import holding
 
 
 class Place(NamedTuple):
@@ -40,12 +41,10 @@ class Place(NamedTuple):
 class Blocks:
     def __init__(self, segments: Iterable[Segment]) -> None:
         self.segments = sorted((s for s in segments if s.blocks), key=lambda s: s.start)
-        self._starts = [segment.start for segment in self.segments]
 
     def at(self, address: int) -> Place | None:
         """The last block that starts at or before an address, in the segment that holds it."""
-        number = bisect_right(self._starts, address)
-        if not number or address >= (segment := self.segments[number - 1]).end:
+        if not (segment := holding(self.segments, address)):
             return None
         position = bisect_right(segment.blocks, address)
         return Place(segment, position - 1) if position else None

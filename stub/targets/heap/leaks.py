@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from stub.targets.heap import Progress
 from stub.targets.heap.graph import Graph
-from stub.targets.heap.layout import WINDOW
+from stub.targets.heap.layout import WINDOW, align
 from stub.targets.heap.registers import general_words, stack_pointer
 from stub.targets.heap.roots import find_roots
-from stub.targets.heap.spans import Span
 from stub.targets.heap.survey import Survey
 
 _MALLOC_FRAMES = 512
@@ -32,8 +31,10 @@ class LeakSearch:
         self._graph = Graph(survey.memory, survey.blocks.segments)
         self._unreached = bytearray(b"\1") * (len(self._graph.addresses) + 1)
         self._roots = find_roots(survey)
-        spans = [(s.first, s.end) for s in survey.blocks.segments]
-        self._total = sum(e - s for s, e in (*spans, *self._roots.data, *self._roots.stacks))
+        spans = [range(s.first, s.end) for s in survey.blocks.segments]
+        self._total = sum(
+            s.stop - s.start for s in (*spans, *self._roots.data, *self._roots.stacks)
+        )
         self._done = 0
 
     def run(self) -> Leaks:
@@ -103,10 +104,10 @@ class LeakSearch:
                 by_size.setdefault(place.usable_size(memory.word_size), []).append(block)
         return by_size
 
-    def _read(self, spans: Iterable[Span]) -> Iterator[bytes]:
-        for start, end in spans:
-            for window in range(start + -start % self._memory.word_size, end, WINDOW):
-                length = min(WINDOW, end - window)
+    def _read(self, spans: Iterable[range]) -> Iterator[bytes]:
+        for span in spans:
+            for window in range(align(span.start, self._memory.word_size), span.stop, WINDOW):
+                length = min(WINDOW, span.stop - window)
                 yield self._memory.available(window, length)
                 self._advance(length)
 

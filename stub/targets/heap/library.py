@@ -11,7 +11,7 @@ from stub.targets.heap.layout import NEWEST_GLIBC, OLDEST_GLIBC, HeapMemory
 from stub.targets.loader.auxv import AT_ENTRY
 from stub.targets.loader.facts import file_facts
 from stub.targets.loader.image import main_image
-from stub.targets.loader.libraries import Library, loaded_files
+from stub.targets.loader.libraries import Library, first_export, loaded_files
 from stub.targets.loader.symbols import ExportedSymbols, Symbol
 from stub.targets.spans import holding
 
@@ -25,8 +25,9 @@ class Libc:
         self.link_map = 0
         self._inside = memory.auxv.get(AT_ENTRY, 0)
         files = loaded_files(memory)
-        if provider := _provider(memory, files):
-            file, self.exports = provider
+        if files and files[0].dynamic and (provider := first_export(memory, files, "malloc")):
+            file = provider[0]
+            self.exports = ExportedSymbols(memory, file.base, file.dynamic)
             self.link_map, self._inside = file.link_map, file.dynamic
             self._check_version(file)
         elif PT_INTERP in main_image(memory).segments:
@@ -62,15 +63,3 @@ class Libc:
         if not OLDEST_GLIBC <= version <= NEWEST_GLIBC:
             known = "{}.{} to {}.{}".format(*OLDEST_GLIBC, *NEWEST_GLIBC)
             raise TargetError(f"this is glibc {text}; only the heaps of {known} can be read")
-
-
-def _provider(memory: HeapMemory, files: list[Library]) -> tuple[Library, ExportedSymbols] | None:
-    """The first file that exports malloc is the one that every caller gets."""
-    if not files or not files[0].dynamic:
-        return None
-    for file in files:
-        with suppress(TargetError):
-            exports = ExportedSymbols(memory, file.base, file.dynamic)
-            if exports.find("malloc"):
-                return file, exports
-    return None

@@ -9,8 +9,7 @@ from stub.targets.heap.arenas import Parameters
 from stub.targets.heap.damage import Damage, Kind, bad_header
 from stub.targets.heap.layout import FLAGS, MAPPED, HeapMemory, align
 from stub.targets.heap.segments import Segment
-from stub.targets.heap.spans import Span, subtract
-from stub.targets.spans import holding
+from stub.targets.spans import bounds, holding, subtract
 
 # Larger mappings are mostly a runtime's empty reservations, so they are searched last.
 _HUGE = 1 << 30
@@ -21,26 +20,24 @@ def is_anonymous(region: Region) -> bool:
     return unnamed and not region.shared
 
 
-def unclaimed(memory: HeapMemory, segments: Sequence[Segment]) -> list[Span]:
+def unclaimed(memory: HeapMemory, segments: Sequence[Segment]) -> list[range]:
     """The readable anonymous memory that is in no segment."""
-    spans = [
-        (r.start, r.end) for r in memory.regions if is_anonymous(r) and r.protection & PROT_READ
-    ]
-    return subtract(spans, [(segment.start, segment.reserved_end) for segment in segments])
+    spans = [bounds(r) for r in memory.regions if is_anonymous(r) and r.protection & PROT_READ]
+    return subtract(spans, [segment.reserved for segment in segments])
 
 
 def find_mapped(
-    memory: HeapMemory, parameters: Parameters, spans: list[Span], progress: Progress
+    memory: HeapMemory, parameters: Parameters, spans: list[range], progress: Progress
 ) -> list[Segment]:
     """Look at the start of each page, until malloc's count and total are both met."""
     found: list[Segment] = []
     total = 0
-    for start, end in sorted(spans, key=lambda span: span[1] - span[0] > _HUGE):
-        page = align(start, memory.page_size)
+    for span in sorted(spans, key=lambda span: span.stop - span.start > _HUGE):
+        page = align(span.start, memory.page_size)
         if found and found[-1].start <= page < found[-1].end:
             page = found[-1].end
-        while page < end:
-            progress("Looking for mapped blocks", page - start, end - start)
+        while page < span.stop:
+            progress("Looking for mapped blocks", page - span.start, span.stop - span.start)
             if (len(found), total) == (parameters.mapped_blocks, parameters.mapped_bytes):
                 return found
             if segment := _mapped_at(memory, page):
@@ -94,10 +91,11 @@ def check_mapped(
     if missing < 0 or not (missing or lacking):
         return []
     suspects = []
-    for start, end in unclaimed(memory, segments) if missing else ():
+    for span in unclaimed(memory, segments) if missing else ():
+        start = span.start
         block = align(start + memory.header_size)
         written = memory.peek(block, -2) or memory.size_word(block)
-        exact = end - start == lacking
+        exact = span.stop - start == lacking
         if exact or (start in mapped and written):
             suspects.append((not exact, block, mapped[start].first if start in mapped else None))
     why = "but malloc counts one more mapped block, and this is its place"

@@ -8,11 +8,10 @@ from stub.targets import Region, Thread
 from stub.targets.heap.layout import HeapMemory
 from stub.targets.heap.mapped import is_anonymous
 from stub.targets.heap.registers import general_words, stack_pointer
-from stub.targets.heap.spans import Span, subtract
 from stub.targets.heap.survey import Survey
-from stub.targets.spans import holding
+from stub.targets.loader.auxv import AT_RANDOM
+from stub.targets.spans import bounds, holding, span, subtract
 
-_AT_RANDOM = 25
 _THREAD_DESCRIPTIONS = (
     "_thread_db_rtld_global__dl_stack_used",
     "_thread_db_pthread_list",
@@ -23,8 +22,8 @@ _ORDINARY_DEVICES = (b"/dev/zero", b"/dev/shm/")
 
 
 class Roots(NamedTuple):
-    data: list[Span]
-    stacks: list[Span]
+    data: list[range]
+    stacks: list[range]
     registers: list[int]
     # The red zones and vector registers, where a pointer is more often left over than in use.
     scratch: list[int]
@@ -43,12 +42,12 @@ def find_roots(survey: Survey) -> Roots:
         if region and _is_own_stack(survey, region, thread.thread_pointer()):
             stacks[region] = min(sp, stacks.get(region, sp))
     main_arena = survey.arenas[0].address
-    mallocs = [(segment.start, segment.reserved_end) for segment in survey.blocks.segments]
-    mallocs.append((main_arena, main_arena + memory.arena_size))
-    data = [(r.start, r.end) for r in _written_regions(memory.regions) if r not in stacks]
+    mallocs = [segment.reserved for segment in survey.blocks.segments]
+    mallocs.append(span(main_arena, memory.arena_size))
+    data = [bounds(r) for r in _written_regions(memory.regions) if r not in stacks]
     return Roots(
         subtract(subtract(data, mallocs), _remains_of_threads(survey)),
-        subtract([(sp, region.end) for region, sp in stacks.items()], mallocs),
+        subtract([range(sp, region.end) for region, sp in stacks.items()], mallocs),
         registers,
         scratch,
     )
@@ -77,15 +76,15 @@ def _written_regions(regions: Sequence[Region]) -> Iterator[Region]:
 def _is_own_stack(survey: Survey, region: Region, thread_pointer: int) -> bool:
     """Whether the kernel or pthread_create made it, so that nothing else lies at its low end."""
     memory = survey.memory
-    if region.start <= memory.auxv.get(_AT_RANDOM, 0) < region.end:
+    if memory.auxv.get(AT_RANDOM, 0) in bounds(region):
         return True
     guard = holding(memory.regions, region.start - 1)
     # gcore calls every mapping readable, guards too.
     guarded = guard is not None and is_anonymous(guard) and not guard.protection & ~PROT_READ
-    return guarded and region.start <= thread_pointer < region.end
+    return guarded and thread_pointer in bounds(region)
 
 
-def _remains_of_threads(survey: Survey) -> Iterator[Span]:
+def _remains_of_threads(survey: Survey) -> Iterator[range]:
     """The stacks of threads that have exited, which glibc keeps for a join or for reuse."""
     memory = survey.memory
     used, link, size, pointer = map(survey.libc.address, _THREAD_DESCRIPTIONS)
@@ -101,9 +100,9 @@ def _remains_of_threads(survey: Survey) -> Iterator[Span]:
             region = holding(memory.regions, descriptor)
             if region and region not in alive and _is_own_stack(survey, region, descriptor):
                 alive.add(region)
-                yield region.start, descriptor
+                yield range(region.start, descriptor)
                 if head == cached_list:  # its result has been taken, and only its dtv is kept
-                    yield descriptor + memory.header_size, descriptor + memory.unpack("I", size)[0]
+                    yield span(descriptor, memory.unpack("I", size)[0])[memory.header_size :]
 
 
 def _list_nodes(memory: HeapMemory, head: int) -> Iterator[int]:

@@ -27,6 +27,10 @@ class Segment:
     # Entries of `blocks` that stand for memory that could not be cut into blocks.
     opaque: set[int] = field(default_factory=set)
 
+    @property
+    def reserved(self) -> range:
+        return range(self.start, self.reserved_end)
+
 
 def main_segment(memory: HeapMemory, arena: Arena, parameters: Parameters) -> Segment | None:
     """The memory from `brk`. If that has failed, the first of several pieces."""

@@ -113,7 +113,8 @@ class Survey:
     def _further_pieces(self, main: Arena) -> Iterator[Segment]:
         """The mappings that the main arena has taken because `brk` failed. Nothing lists them."""
         memory = self.memory
-        for start, end in unclaimed(memory, self._segments):
+        for span in unclaimed(memory, self._segments):
+            start, end = span.start, span.stop
             while (start := align(start, memory.page_size)) < end:
                 if sum(s.end - s.start for s in self._segments if s.arena is main) >= (
                     main.system_bytes - memory.page_size

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from signal import SIGSTOP, strsignal
 
+from stub.targets import futex
 from stub.targets.linux import ptrace, siginfo
 from stub.targets.linux.injection import CallFailed, Injector, injecting
 from stub.targets.linux.memory import Memory
@@ -22,8 +23,6 @@ from stub.targets.linux.thread import Call, LinuxThread, Place, name_call
 TIME_LIMIT = 10  # seconds
 _STACK_SIZE = 8 << 20
 _STACK_ALIGNMENT = 16
-_FUTEX_COMMAND = 0x7F
-_FUTEX_WAITS = (0, 6, 9, 11, 13)  # WAIT, LOCK_PI, WAIT_BITSET, WAIT_REQUEUE_PI, LOCK_PI2
 # Run control must see these happen, and it is not looking.
 _FORBIDDEN = {
     **dict.fromkeys(("clone", "clone3", "fork", "vfork"), "start a thread or a process"),
@@ -98,7 +97,7 @@ class FunctionCaller:
         if call.name in _FORBIDDEN:
             raise CallFailed(f"it tries to {_FORBIDDEN[call.name]}")
         address, operation, _, timeout, *_ = call.arguments
-        is_wait = call.name.startswith("futex") and operation & _FUTEX_COMMAND in _FUTEX_WAITS
+        is_wait = call.name.startswith("futex") and operation & futex.OPERATION in futex.WAITS
         if is_wait and not timeout:  # nobody is running who could end it
             raise CallFailed(
                 f"it needs the lock at {address:#x}, which a stopped thread holds. "

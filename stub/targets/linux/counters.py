@@ -2,91 +2,52 @@
 
 import errno
 import os
-import re
 import struct
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 from stub.targets import TargetError
 from stub.targets.activity import Count
-from stub.targets.linux import libc, procfs
+from stub.targets.linux import proc_counts
+from stub.targets.linux.perf_events import (
+    HARDWARE,
+    INHERIT,
+    NOT_BY_FORKS,
+    SOFTWARE,
+    USER_MODE_ONLY,
+    open_event,
+)
+from stub.targets.linux.proc_counts import Reader
 
-_HARDWARE, _SOFTWARE = 0, 1
-_INHERIT, _USER_MODE_ONLY, _NOT_BY_FORKS = 1 << 1, 1 << 5 | 1 << 6, 1 << 35
 _WITH_TIMES = 3
-_CLOSE_ON_EXEC = 8
-# type, size, config, read format, flags
-_ATTRIBUTES = struct.Struct("IIQ16xQQ16x")
 _READING = struct.Struct("QQQ")
-
-_Reader = Callable[[], int]
-
-
-def _faults(indexes: tuple[int, ...], pid: int) -> _Reader:
-    def read() -> int:
-        fields = procfs.stat_fields(pid, "stat")
-        return sum(int(fields[index]) for index in indexes)
-
-    return read
-
-
-def _cpu_time(pid: int) -> _Reader:
-    """The clock that clock_getcpuclockid(3) names, which is finer than the ticks in /proc."""
-    return partial(time.clock_gettime_ns, ~pid << 3 | 2)
-
-
-def _over_threads(count: Callable[[int], int], pid: int) -> _Reader:
-    """A thread that has exited stays in the sum with its last known count."""
-    known: dict[int, int] = {}
-
-    def read() -> int:
-        for tid in procfs.thread_ids(pid):
-            with suppress(TargetError):
-                known[tid] = count(tid)
-        if not known:
-            raise TargetError("/proc does not have it")
-        return sum(known.values())
-
-    return read
-
-
-def _migrations(tid: int) -> int:
-    if found := re.search(rb"\nse\.nr_migrations\s*:\s*(\d+)", procfs.read(tid, "sched")):
-        return int(found[1])
-    raise TargetError("the kernel does not count migrations")
 
 
 class _Event(NamedTuple):
     type: int
     config: int
-    substitute: Callable[[int], _Reader] | None = None
+    substitute: Callable[[int], Reader] | None = None
     # If so, perf would count 0 for a user who may see only user mode.
     happens_in_kernel: bool = False
 
 
 _EVENTS = {
-    "task-clock": _Event(_SOFTWARE, 1, _cpu_time),
-    "cpu-clock": _Event(_SOFTWARE, 0, _cpu_time),
-    "page-faults": _Event(
-        _SOFTWARE, 2, partial(_faults, (procfs.MINOR_FAULTS, procfs.MAJOR_FAULTS))
-    ),
-    "minor-faults": _Event(_SOFTWARE, 5, partial(_faults, (procfs.MINOR_FAULTS,))),
-    "major-faults": _Event(_SOFTWARE, 6, partial(_faults, (procfs.MAJOR_FAULTS,))),
-    "context-switches": _Event(
-        _SOFTWARE, 3, partial(_over_threads, lambda tid: sum(procfs.switches(tid))), True
-    ),
-    "cpu-migrations": _Event(_SOFTWARE, 4, partial(_over_threads, _migrations), True),
-    "alignment-faults": _Event(_SOFTWARE, 7),
-    "emulation-faults": _Event(_SOFTWARE, 8),
-    "cycles": _Event(_HARDWARE, 0),
-    "instructions": _Event(_HARDWARE, 1),
-    "cache-references": _Event(_HARDWARE, 2),
-    "cache-misses": _Event(_HARDWARE, 3),
-    "branches": _Event(_HARDWARE, 4),
-    "branch-misses": _Event(_HARDWARE, 5),
+    "task-clock": _Event(SOFTWARE, 1, proc_counts.cpu_time),
+    "cpu-clock": _Event(SOFTWARE, 0, proc_counts.cpu_time),
+    "page-faults": _Event(SOFTWARE, 2, proc_counts.page_faults),
+    "minor-faults": _Event(SOFTWARE, 5, proc_counts.minor_faults),
+    "major-faults": _Event(SOFTWARE, 6, proc_counts.major_faults),
+    "context-switches": _Event(SOFTWARE, 3, proc_counts.context_switches, happens_in_kernel=True),
+    "cpu-migrations": _Event(SOFTWARE, 4, proc_counts.migrations, happens_in_kernel=True),
+    "alignment-faults": _Event(SOFTWARE, 7),
+    "emulation-faults": _Event(SOFTWARE, 8),
+    "cycles": _Event(HARDWARE, 0),
+    "instructions": _Event(HARDWARE, 1),
+    "cache-references": _Event(HARDWARE, 2),
+    "cache-misses": _Event(HARDWARE, 3),
+    "branches": _Event(HARDWARE, 4),
+    "branch-misses": _Event(HARDWARE, 5),
 }
 _ALIASES = {
     "faults": "page-faults",
@@ -130,22 +91,21 @@ class _PerfCounter:
 
 
 def _open(event: _Event, tid: int, flags: int) -> int:
-    attributes = _ATTRIBUTES.pack(event.type, _ATTRIBUTES.size, event.config, _WITH_TIMES, flags)
-    return libc.syscall("perf_event_open", attributes, tid, -1, -1, _CLOSE_ON_EXEC)
+    return open_event(tid, event.type, flags, config=event.config, read_format=_WITH_TIMES)
 
 
 def _open_best(event: _Event, tids: Sequence[int]) -> tuple[_PerfCounter, str]:
     """Ask for less until the kernel agrees. Before Linux 5.13, forks cannot be left out."""
-    flags, source = _INHERIT | _NOT_BY_FORKS, "perf"
+    flags, source = INHERIT | NOT_BY_FORKS, "perf"
     while True:
         try:
             return _PerfCounter(event, tids, flags), source
         except OSError as error:
-            may_narrow = not (flags & _USER_MODE_ONLY or event.happens_in_kernel)
-            if error.errno == errno.EINVAL and flags & _NOT_BY_FORKS:
-                flags, source = flags ^ _NOT_BY_FORKS, f"{source}, child processes too"
+            may_narrow = not (flags & USER_MODE_ONLY or event.happens_in_kernel)
+            if error.errno == errno.EINVAL and flags & NOT_BY_FORKS:
+                flags, source = flags ^ NOT_BY_FORKS, f"{source}, child processes too"
             elif error.errno == errno.EACCES and may_narrow:
-                flags, source = flags | _USER_MODE_ONLY, f"{source}, user mode only"
+                flags, source = flags | USER_MODE_ONLY, f"{source}, user mode only"
             else:
                 raise
 
@@ -154,7 +114,7 @@ class Tally:
     def __init__(self, name: str, pid: int, tids: Sequence[int], use_perf: bool) -> None:
         self._name = name
         self._perf: _PerfCounter | None = None
-        self._read: _Reader | None = None
+        self._read: Reader | None = None
         self._zero = self._marked = self._latest = 0
         event = _EVENTS[_ALIASES.get(name, name)]
         if not use_perf:

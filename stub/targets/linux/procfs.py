@@ -2,6 +2,7 @@
 
 import mmap
 import os
+from collections.abc import Iterable
 
 from stub.targets import Region, TargetError
 
@@ -9,6 +10,7 @@ _RIGHTS = ((b"r", mmap.PROT_READ), (b"w", mmap.PROT_WRITE), (b"x", mmap.PROT_EXE
 _PROTECTIONS = {
     b"".join(letter if bits & flag else b"-" for letter, flag in _RIGHTS): bits for bits in range(8)
 }
+_LETTERS = {bits: letters for letters, bits in _PROTECTIONS.items()}
 
 # Places in `stat_fields`.
 MINOR_FAULTS, MAJOR_FAULTS, USER_TICKS, SYSTEM_TICKS, START_TIME = 7, 9, 11, 12, 19
@@ -116,3 +118,12 @@ def regions(tid: int) -> list[Region]:
             )
         )
     return found
+
+
+def format_maps(regions: Iterable[Region]) -> bytes:
+    """The `maps` file of a process that is no more."""
+    return b"".join(
+        b"%08x-%08x %bp %08x 00:00 0 %b\n"
+        % (start, end, _LETTERS[protection], offset, path.replace(b"\n", b"\\012"))
+        for start, end, protection, _, offset, path in regions
+    )

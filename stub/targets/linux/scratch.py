@@ -1,6 +1,7 @@
 """Memory of our own inside a process, for the arguments of calls that it makes for us."""
 
 import mmap
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,11 +12,26 @@ _SMALLEST = 1 << 16
 _HINTS = {4: 0x3000_0000, 8: 0x20_0000_0000}
 
 
-def map_anonymous(injector: Injector, hint: int, size: int, protection: int, flags: int = 0) -> int:
-    numbers = injector.thread.process.arch.syscalls.numbers
-    name = "mmap2" if "mmap2" in numbers else "mmap"
-    flags |= mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-    return injector.call(name, hint, size, protection, flags, -1, 0)
+def map_file(injector: Injector, hint: int, size: int, rights: int, flags: int, file: int) -> int:
+    name = "mmap2" if "mmap2" in injector.thread.process.arch.syscalls.numbers else "mmap"
+    return injector.call(name, hint, size, rights, flags, file, 0)
+
+
+def map_anonymous(injector: Injector, hint: int, size: int, rights: int, flags: int = 0) -> int:
+    return map_file(injector, hint, size, rights, flags | mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+
+
+@contextmanager
+def memory_file(injector: Injector, name: bytes) -> Iterator[int]:
+    """The process's descriptor for a new, empty memfd."""
+    space = injector.thread.process.space
+    with space.scratch.borrowed(injector, len(name) + 1) as text:
+        space.memory.write(text, name + b"\0")
+        file = injector.call("memfd_create", text, os.MFD_CLOEXEC)
+    try:
+        yield file
+    finally:
+        injector.call("close", file)
 
 
 class Scratch:

@@ -13,12 +13,10 @@ from stub.targets.linux.points.arena import MAP_FIXED_NOREPLACE, free_gaps
 from stub.targets.linux.points.footprint import EVERY_MAPPING
 from stub.targets.linux.process import LinuxProcess
 from stub.targets.linux.rehearsal import rehearsing
-from stub.targets.linux.scratch import map_anonymous
+from stub.targets.linux.scratch import map_anonymous, map_file, memory_file
 from stub.targets.linux.thread import LinuxThread
 from stub.targets.spans import EVERYWHERE, PAGE, common
 from stub.targets.workshop import Caller
-
-_MFD_CLOEXEC = 1
 
 
 class LinuxWorkshop:
@@ -52,16 +50,9 @@ class LinuxWorkshop:
 
     def map_named(self, name: bytes, size: int) -> int:
         """A memfd, because few kernels let anonymous memory have a name."""
-        space = self._space
-        call = "mmap2" if "mmap2" in space.arch.syscalls.numbers else "mmap"
-        with self._injecting() as injector, space.scratch.borrowed(injector, PAGE) as text:
-            space.memory.write(text, name + b"\0")
-            file = injector.call("memfd_create", text, _MFD_CLOEXEC)
-            try:
-                injector.call("ftruncate", file, size)
-                return injector.call(call, 0, size, mmap.PROT_READ, mmap.MAP_PRIVATE, file, 0)
-            finally:
-                injector.call("close", file)
+        with self._injecting() as injector, memory_file(injector, name) as file:
+            injector.call("ftruncate", file, size)
+            return map_file(injector, 0, size, mmap.PROT_READ, mmap.MAP_PRIVATE, file)
 
     def _own(self, thread: Thread) -> LinuxThread:
         return self._space.tracer.threads[thread.id.tid]

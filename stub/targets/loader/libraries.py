@@ -1,6 +1,6 @@
 """The loader's lists of loaded files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from stub.targets import Process, TargetError
 from stub.targets.loader.image import main_image
 from stub.targets.loader.memory import Memory
 from stub.targets.loader.rendezvous import Rendezvous, debug_slot, namespaces
+from stub.targets.loader.symbols import ExportedSymbols, Symbol
 
 # More files than the kernel's default limit on mappings lets a process load.
 _MAX_LIBRARIES = 65536
@@ -50,6 +51,17 @@ def loaded_files(memory: Memory) -> list[Library]:
                 break
             files[library.link_map] = library
     return list(files.values())
+
+
+def first_export(
+    memory: Memory, files: Iterable[Library], name: str
+) -> tuple[Library, Symbol] | None:
+    """The definition that callers get. A file whose tables cannot be read is passed over."""
+    for file in files:
+        with suppress(TargetError):
+            if symbol := ExportedSymbols(memory, file.base, file.dynamic).find(name):
+                return file, symbol
+    return None
 
 
 def _walk(memory: Memory, rendezvous: Rendezvous) -> Iterator[Library]:

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 from stub.targets import Process, TargetError, Thread
 from stub.targets.loader.auxv import AT_BASE, read_auxv
-from stub.targets.loader.libraries import loaded_files
+from stub.targets.loader.libraries import first_export, loaded_files
 from stub.targets.loader.memory import Memory
-from stub.targets.patching.lookup import exported
-from stub.targets.patching.occupancy import register_values
 from stub.targets.spans import holding
 from stub.targets.workshop import Caller, Workshop
 
@@ -28,13 +26,13 @@ class Runtime(NamedTuple):
 def find_runtime(memory: Memory) -> Runtime:
     files, addresses = loaded_files(memory), []
     for name in ("dlopen", "dlerror", "__errno_location", "malloc"):
-        symbol = next(filter(None, (exported(memory, file, name) for file in files)), None)
-        if symbol is None:
+        found = first_export(memory, files, name)
+        if found is None:
             raise TargetError(
                 f"the process has no {name} to load a library with: "
                 "it is linked statically or without libdl, or has yet to reach main"
             )
-        addresses.append(symbol.address)
+        addresses.append(found[1].address)
     return Runtime(*addresses)
 
 
@@ -71,7 +69,7 @@ def _open(memory: Memory, caller: Caller, runtime: Runtime, path: bytes) -> int:
     handle = caller.call(runtime.dlopen, path, os.RTLD_NOW)
     if not handle:
         message = caller.read(caller.call(runtime.dlerror), _LONGEST_MESSAGE)
-        raise TargetError(os.fsdecode(message.partition(b"\0")[0]))
+        raise TargetError(os.fsdecode(message.partition(b"\0")[0].removeprefix(path + b": ")))
     # In glibc and in musl the handle is the link map, which begins with the bias.
     return int.from_bytes(caller.read(handle, memory.word_size), memory.process.arch.byte_order)
 
@@ -92,7 +90,7 @@ def _fit_thread(shop: Workshop, runtime: Runtime) -> Thread:
 
     delicate = {file_at(address) for address in (*runtime, read_auxv(process).get(AT_BASE, 0))}
     for thread in shop.threads:
-        if file_at(register_values(thread)[process.arch.pc.name]) not in delicate:
+        if file_at(thread.get(process.arch.pc)) not in delicate:
             return thread
     for thread in shop.threads:
         if shop.is_waiting(thread):

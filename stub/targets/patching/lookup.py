@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from mmap import PROT_EXEC
 from typing import NamedTuple
 
 from stub.targets import Process, TargetError
-from stub.targets.loader.libraries import Library, loaded_files
+from stub.targets.loader.libraries import Library, first_export, loaded_files
 from stub.targets.loader.memory import Memory
-from stub.targets.loader.symbols import ExportedSymbols, Symbol
 from stub.targets.patching.objects import Function, open_object
 from stub.targets.spans import allows, holding, span
 
@@ -35,12 +33,6 @@ class Choice(NamedTuple):
         return self.name if self.address is None else f"{self.name}@{self.address:#x}"
 
 
-def exported(memory: Memory, file: Library, name: str) -> Symbol | None:
-    with suppress(TargetError):
-        return ExportedSymbols(memory, file.base, file.dynamic).find(name)
-    return None
-
-
 def find_functions(
     process: Process, choices: Sequence[Choice], fixes: Collection[int]
 ) -> list[Function]:
@@ -62,9 +54,9 @@ def _definitions(memory: Memory, file: Library, names: Collection[str]) -> Itera
             yield from (function.moved(file.base) for function in on_disk.functions(names))
     except TargetError:  # an upgrade has replaced the file, say
         for name in names:
-            symbol = exported(memory, file, name)
-            if symbol and allows(regions, span(*symbol), PROT_EXEC):
-                yield Function(name, os.fsdecode(region.path), span(*symbol))
+            found = first_export(memory, [file], name)
+            if found and allows(regions, body := span(*found[1]), PROT_EXEC):
+                yield Function(name, os.fsdecode(region.path), body)
 
 
 def _choose(choice: Choice, functions: Sequence[Function]) -> Function:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stub.targets import Process, TargetError, Thread
 from stub.targets.loader.memory import Memory
-from stub.targets.spans import holding, span
+from stub.targets.spans import bounds, holding, span
 from stub.targets.workshop import Workshop
 
 _LARGEST_STACK = 256 << 20
@@ -35,7 +35,7 @@ def check_vacant(shop: Workshop, codes: Sequence[Code]) -> None:
     process = shop.process
     arch, mask = process.arch, process.arch.linkage.address_mask
     for thread in shop.threads:
-        pc = register_values(thread)[arch.pc.name]
+        pc = thread.get(arch.pc)
         for code in codes:
             if pc in code.extent:
                 raise TargetError(f"{_describe(thread)} is inside {code.label}, at {pc:#x}")
@@ -49,12 +49,6 @@ def check_vacant(shop: Workshop, codes: Sequence[Code]) -> None:
                     f"{_describe(thread)} has {label} on its stack: it may return to {word:#x}. "
                     "If its backtrace disagrees, that address is left from an earlier call"
                 )
-
-
-def register_values(thread: Thread) -> dict[str, int]:
-    arch = thread.process.arch
-    values = zip(arch.expedited, thread.read_registers(arch.expedited), strict=True)
-    return {register.name: int.from_bytes(data, arch.byte_order) for register, data in values}
 
 
 def _describe(thread: Thread) -> str:
@@ -74,9 +68,9 @@ def _return_addresses(process: Process, code: Code) -> range:
 
 
 def _words(thread: Thread) -> Iterator[Sequence[int]]:
-    process, registers = thread.process, register_values(thread)
-    yield list(registers.values())
-    sp, homes = registers[process.arch.sp.name], _home_stacks(thread)
+    process = thread.process
+    yield [thread.get(register) for register in process.arch.expedited]
+    sp, homes = thread.get(process.arch.sp), _home_stacks(thread)
     home = next((each for each in homes if sp in each), None)
     region = holding(process.regions(), sp)
     live = range(sp, home.stop if home else region.end if region else sp)
@@ -92,7 +86,7 @@ def _home_stacks(thread: Thread) -> list[range]:
     regions, pointer = thread.process.regions(), thread.thread_pointer()
     homes = [range(region.start, pointer)] if (region := holding(regions, pointer)) else []
     if thread.id.tid == thread.id.pid:
-        homes += [range(each.start, each.end) for each in regions if each.path == b"[stack]"]
+        homes += [bounds(each) for each in regions if each.path == b"[stack]"]
     return homes
 
 

@@ -38,7 +38,7 @@ class Recording:
 
     @property
     def pc(self) -> int:
-        return int.from_bytes(self._thread.read_registers([self._arch.pc])[0], self.byte_order)
+        return self._thread.get(self._arch.pc)
 
     def holds(self, condition: bytes) -> bool:
         return not condition or bool(evaluate(decode(condition, tracing=True), self))
@@ -58,7 +58,7 @@ class Recording:
         wanted = self._arch.register_file.registers[number : number + 1]
         if not wanted:
             raise TargetError(f"there is no register {number}")
-        return int.from_bytes(self._thread.read_registers(wanted)[0], self.byte_order)
+        return self._thread.get(wanted[0])
 
     def output(self, data: bytes) -> None:
         raise TargetError("a tracepoint cannot print")

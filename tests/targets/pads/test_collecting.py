@@ -41,6 +41,7 @@ def state(cpu):
 def interpreted(cpu, registers, expressions):
     thread = SimpleNamespace(
         process=SimpleNamespace(arch=cpu.arch, read_memory=cpu.read),
+        get=lambda register: registers.get(register.name, 0),
         read_registers=lambda all: [registers.get(r.name, 0).to_bytes(8, "little") for r in all],
     )
     recording = Recording(thread, {}, counts := Counter(), PAGE)

@@ -8,6 +8,7 @@ the tables only make known calls faster.
 from collections.abc import Callable
 from typing import NamedTuple
 
+from stub.targets import futex
 from stub.targets.linux import procfs
 from stub.targets.linux.points.buffers import TIME, Buffer, buffers_of
 from stub.targets.linux.points.claims import READS, REMAPS, UPDATES, Claim
@@ -39,9 +40,8 @@ _DIRECT = frozenset("""
     unlinkat utimensat
 """.split())  # noqa: SIM905  # fmt: skip
 
-_MAP_FIXED, _MREMAP_FIXED, _FUTEX_PRIVATE = 0x10, 2, 0x80
+_MAP_FIXED, _MREMAP_FIXED = 0x10, 2
 _PROT_GROWSDOWN = 1 << 24
-_FUTEX_WAITS, _FUTEX_WAKES = (0, 9), (1, 3, 4, 10)
 SIGNAL_FRAME = 1 << 16
 
 
@@ -75,11 +75,11 @@ def _brk(thread: LinuxThread, arguments: tuple[int, ...]) -> Footprint:
 def _futex(_: LinuxThread, arguments: tuple[int, ...]) -> Footprint:
     address, operation, _value, timeout, second = arguments[:5]
     # The kernel takes a shared futex in a read-only anonymous page for a mistake.
-    word = Claim(span(address, 4), READS if operation & _FUTEX_PRIVATE else UPDATES)
-    if operation & 0x7F in _FUTEX_WAKES:
+    word = Claim(span(address, 4), READS if operation & futex.PRIVATE else UPDATES)
+    if operation & futex.OPERATION in futex.WAKES:
         return Footprint((word, word._replace(span=span(second, 4))))
     claims = (word, Claim(span(timeout, TIME), READS))
-    if operation & 0x7F in _FUTEX_WAITS:
+    if operation & futex.OPERATION in futex.PLAIN_WAITS:
         return Footprint(claims, until_asleep=True)
     return Footprint((*claims, Claim(word.span, UPDATES), Claim(span(second, 4), UPDATES)))
 

@@ -11,24 +11,17 @@ from functools import cache
 from signal import SIGSTOP
 
 from stub.targets.arch.triggers import Trigger, TriggerKind
-from stub.targets.linux import libc, procfs
+from stub.targets.linux import procfs
+from stub.targets.linux.perf_events import BREAKPOINT, USER_MODE_ONLY, open_event
 
-_TYPE_BREAKPOINT = 5
-_EXCLUDE_KERNEL_AND_HYPERVISOR = 1 << 5 | 1 << 6
-_CLOSE_ON_EXEC = 8
 _F_SETOWN_EX, _F_OWNER_TID = 15, 0
-# type, size, config, period, sample type, read format, flags, wake-up count, kind, address, length
-_ATTRIBUTES = struct.Struct("IIQQQQQIIQQ")
 
 
 class PerfEvent:
     def __init__(self, tid: int, trigger: Trigger) -> None:
         length = struct.calcsize("l") if trigger.kind is TriggerKind.EXECUTE else trigger.length
-        attributes = _ATTRIBUTES.pack(
-            _TYPE_BREAKPOINT, _ATTRIBUTES.size, 0, 1, 0, 0, _EXCLUDE_KERNEL_AND_HYPERVISOR, 1,
-            trigger.kind, trigger.address, length,
-        )  # fmt: skip
-        self._descriptor = libc.syscall("perf_event_open", attributes, tid, -1, -1, _CLOSE_ON_EXEC)
+        fields = trigger.kind, trigger.address, length
+        self._descriptor = open_event(tid, BREAKPOINT, USER_MODE_ONLY, trigger=fields)
         self._count = bytes(8)
         try:
             fcntl.fcntl(self._descriptor, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, tid))

@@ -4,24 +4,23 @@ The stub has a mapping of its own, so the frames outlast a crash. A forked child
 """
 
 import mmap
-import os
 from collections import Counter
 
-from stub.targets import TargetError
+from stub.targets import TargetError, futex
 from stub.targets.arch.pads import NoPad
 from stub.targets.linux import libc
 from stub.targets.linux.injection import Injector
+from stub.targets.linux.scratch import map_file, memory_file
 from stub.targets.tracing import Counted
 from stub.targets.tracing.buffer import TraceBuffer
 from stub.targets.tracing.frames import WORD
 from stub.targets.tracing.plans import CELL_SIZE, CELLS, FILL, FRAME_UNIT, FRAMES, GATE, LIMIT
 
 _SMALLEST, _LARGEST = 1 << 16, 1 << 26
-_NAME = b"trapline-trace\0"
+_NAME = b"trapline-trace"
 # Far from where the kernel puts the program's own mappings, so that those do not move.
 _HINT = 0x22_0000_0000
 _LOOKS_AT_LOCK = 500
-_FUTEX_WAKE_PRIVATE = 129
 
 
 class Ring:
@@ -29,15 +28,10 @@ class Ring:
         self._capacity = min(max(wanted, _SMALLEST), _LARGEST)
         self._size = FRAMES + self._capacity
         self._cells: dict[Counted, int] = {}
-        descriptor = _create_file(injector)
-        try:
-            self._memory = _map_here(f"/proc/{injector.thread.tid}/fd/{descriptor}", self._size)
+        with memory_file(injector, _NAME) as file:
+            self._memory = _map_here(f"/proc/{injector.thread.tid}/fd/{file}", self._size)
             rights = mmap.PROT_READ | mmap.PROT_WRITE
-            self.address = injector.call(
-                "mmap", _HINT, self._size, rights, mmap.MAP_SHARED, descriptor, 0
-            )
-        finally:
-            injector.call("close", descriptor)
+            self.address = map_file(injector, _HINT, self._size, rights, mmap.MAP_SHARED, file)
         injector.call("madvise", self.address, self._size, mmap.MADV_DONTFORK)
         self._words = memoryview(self._memory)[:FRAMES].cast("Q")
 
@@ -83,13 +77,6 @@ class Ring:
         self._words[GATE // WORD] = 0
 
 
-def _create_file(injector: Injector) -> int:
-    space = injector.thread.process.space
-    with space.scratch.borrowed(injector, len(_NAME)) as name:
-        space.memory.write(name, _NAME)
-        return injector.call("memfd_create", name, os.MFD_CLOEXEC)
-
-
 def _map_here(path: str, size: int) -> mmap.mmap:
     try:
         with open(path, "r+b") as file:
@@ -101,4 +88,4 @@ def _map_here(path: str, size: int) -> mmap.mmap:
 
 def _fence() -> None:
     """Python has no memory barrier. The kernel makes a full one before it looks for waiters."""
-    libc.syscall("futex", 0, _FUTEX_WAKE_PRIVATE, 1)
+    libc.syscall("futex", 0, futex.WAKE | futex.PRIVATE, 1)
