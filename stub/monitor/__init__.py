@@ -8,11 +8,15 @@ from stub.monitor.command import Command, CommandError, Context, Report
 __all__ = ["CommandError", "Context", "Report", "find", "run"]
 
 
-def _help(_context: Context, _: str) -> Report:
-    rows = (f"  {command.usage}\n    {command.summary}\n" for command in _COMMANDS)
+def _help(_context: Context, topic: str) -> Report:
+    names = _nearest(topic)
+    commands = [command for command in _COMMANDS if not topic or command.name in names]
+    if not commands:
+        raise CommandError(f"No monitor command is about '{topic}'. {_suggest([])}")
+    rows = (f"  {command.usage}\n    {command.summary}\n" for command in commands)
     return Report(
-        "The following monitor commands are supported:\n" + "".join(rows),
-        {"commands": [{"usage": each.usage, "summary": each.summary} for each in _COMMANDS]},
+        "The following monitor commands are supported:\n" * (not topic) + "".join(rows),
+        {"commands": [{"usage": each.usage, "summary": each.summary} for each in commands]},
     )
 
 
@@ -22,7 +26,7 @@ def _exit(context: Context, _: str) -> Report:
 
 
 _COMMANDS = (
-    Command("help", "", "Show this list", _help),
+    Command("help", "[COMMAND]", "Show this list, or a part of it", _help),
     *points.COMMANDS,
     *tracepoints.COMMANDS,
     *perf.COMMANDS,
@@ -41,6 +45,8 @@ def run(context: Context, line: str) -> Report:
 
 def find(line: str) -> tuple[Command, str]:
     """The command with the longest name that starts the line, and the rest of the line."""
+    if not line.strip():
+        raise CommandError(f"'monitor' needs a command. {_suggest([])}")
     for command in sorted(_COMMANDS, key=lambda command: -len(command.name)):
         name = command.name.split()
         words = line.split(maxsplit=len(name))
@@ -65,5 +71,6 @@ def _nearest(line: str) -> list[str]:
 
 
 def _suggest(names: list[str]) -> str:
-    choices = " or ".join(f"'{name}'" for name in names)
+    quoted = [f"'{name}'" for name in names]
+    choices = ", ".join([*quoted[:-2], " or ".join(quoted[-2:])])
     return f"Did you mean {choices}? " * bool(names) + "Try 'monitor help'."

@@ -151,7 +151,7 @@ def _parse_address(text: str, word_size: int) -> int:
     if not text:
         raise CommandError("'monitor heap block' needs an address, in hex.")
     try:
-        address = int(text, 16)
+        address = 0 if text == "(nil)" else int(text, 16)  # as gdb's %p prints a null pointer
     except ValueError:
         raise CommandError(
             f"'{text}' is not an address in hex. For an expression, let gdb work it out: "

@@ -5,32 +5,40 @@ import shlex
 
 from stub.monitor.command import Command, CommandError, Context, Report
 from stub.monitor.table import records, render
+from stub.targets.patching.choices import Choice
 from stub.targets.patching.ledger import read_ledger
 
 _MOST_FUNCTIONS = 1000
 _HEADINGS = ("Function", "Old", "New", "Jump", "Library")
 
 
-def _words(arguments: str, least: int, usage: str) -> list[str]:
+def _words(arguments: str, usage: str) -> list[str]:
     try:
         words = shlex.split(arguments)
     except ValueError as error:
         raise CommandError(f"{error} in '{arguments}'.") from None
-    if len(words) < least or not all(words) or "\0" in arguments:
+    if not words or not all(words) or "\0" in arguments:
         raise CommandError(f"Usage: monitor {usage}")
-    if len(words) - least >= _MOST_FUNCTIONS:
-        raise CommandError(f"One command takes at most {_MOST_FUNCTIONS} functions.")
     return words
 
 
+def _choices(words: list[str], usage: str) -> list[Choice]:
+    """Commas part names as spaces do, since no symbol holds one."""
+    names = [name for word in words for name in word.split(",") if name]
+    if not names:
+        raise CommandError(f"Usage: monitor {usage}")
+    if len(names) > _MOST_FUNCTIONS:
+        raise CommandError(f"One command takes at most {_MOST_FUNCTIONS} functions.")
+    return [Choice.parse(name) for name in names]
+
+
 def _apply(context: Context, arguments: str) -> Report:
-    from stub.targets.patching.lookup import Choice
     from stub.targets.patching.redirecting import apply
 
-    path, *names = _words(arguments, 2, _APPLY.usage)
-    choices = [Choice.parse(name) for name in names]
+    path, *names = _words(arguments, _APPLY.usage)
+    choices = _choices(names, _APPLY.usage)
     with context.target.workshop(context.process.pid) as shop:
-        replaced = apply(shop, os.fsencode(path), choices)
+        replaced = apply(shop, os.fsencode(os.path.expanduser(path)), choices)
     lines = [f"Patched {old.name} at {old.body.start:#x}.\n" for old in replaced]
     copies = [name for old in replaced for name, _ in old.parts if ".cold" not in name]
     lines += [f"Calls that go straight to the copy {name} are not redirected.\n" for name in copies]
@@ -38,10 +46,9 @@ def _apply(context: Context, arguments: str) -> Report:
 
 
 def _revert(context: Context, arguments: str) -> Report:
-    from stub.targets.patching.lookup import Choice
     from stub.targets.patching.redirecting import revert
 
-    choices = [Choice.parse(name) for name in _words(arguments, 1, _REVERT.usage)]
+    choices = _choices(_words(arguments, _REVERT.usage), _REVERT.usage)
     with context.target.workshop(context.process.pid) as shop:
         reverted = revert(shop, choices)
     text = "".join(f"Reverted {patch.function} at {patch.address:#x}.\n" for patch in reverted)
@@ -59,10 +66,6 @@ def _list(context: Context, _: str) -> Report:
     return Report(text, {"patches": records(_HEADINGS, rows)})
 
 
-def _usage(_context: Context, _: str) -> Report:
-    raise CommandError("\n".join(f"Usage: monitor {each.usage}" for each in COMMANDS[:-1]))
-
-
 _APPLY = Command(
     "patch apply",
     "FIX.so FUNCTION...",
@@ -74,5 +77,4 @@ COMMANDS = (
     _APPLY,
     Command("patch list", "", "List the patches that the process has", _list),
     _REVERT,
-    Command("patch", "apply|list|revert ...", "Replace functions of the live process", _usage),
 )

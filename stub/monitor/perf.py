@@ -10,7 +10,8 @@ _HEADINGS = ("Event", "Total", "Last", "Source")
 
 
 def _start(context: Context, arguments: str) -> Report:
-    events = [word for word in arguments.lower().replace(",", " ").split() if word != "-e"]
+    words = arguments.lower().replace(",", " ").replace("_", "-").split()
+    events = [word for word in words if word != "-e"]
     context.process.count_events(list(dict.fromkeys(events)) or _USUAL.split())
     counts = context.process.event_counts()
     by_source: dict[str, list[str]] = {}

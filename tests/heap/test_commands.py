@@ -41,7 +41,8 @@ def test_bad_addresses(planted):
     assert "not a 64-bit address" in gdb("monitor heap block -1")
     assert "not a 64-bit address" in gdb("monitor heap block 1" + "0" * 16)
     assert "is in no block" in gdb("monitor heap block " + "f" * 16)
-    assert "heap verify" in gdb("monitor heap")
+    assert "0x0 is in no block" in gdb('eval "monitor heap block %p", 0')
+    assert "'heap verify', 'heap leaks' or 'heap block'" in gdb("monitor heap")
 
 
 @pytest.mark.parametrize("libc", EVERY_LIBC)

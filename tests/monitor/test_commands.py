@@ -17,9 +17,19 @@ def test_help(gdb):
     assert gdb("monitor   HELP") == printed
 
 
+def test_help_on_a_topic(gdb):
+    assert re.findall(r"^  (\w+ \w+)", gdb("monitor help  Heap"), re.M) == [
+        "heap verify",
+        "heap leaks",
+        "heap block",
+    ]
+    assert "  heap leaks\n" in gdb("monitor help leaks")
+    assert "about 'frob'" in gdb("monitor help frob")
+
+
 def test_mistakes_are_named_and_the_debugging_goes_on(gdb):
     assert "Unknown monitor command 'frob %s é'" in gdb("monitor frob %s é")
-    assert "help" in gdb("monitor")
+    assert "needs a command" in gdb("monitor")
     assert "'maybe'" in gdb("monitor set debug maybe")
     assert "nothing" in gdb("monitor set debug nothing on")
     assert "sideways" in gdb("monitor set debug-format sideways")

@@ -53,7 +53,7 @@ def test_what_is_missing_is_named(debug, build):
 def test_mistakes_leave_the_counts_alone(debug, build):
     gdb = debug(build("faults.c"), until="lines")
     assert "perf start" in gdb("monitor perf")
-    gdb("monitor perf start minor-faults", "next")
+    gdb("monitor perf start Minor_Faults", "next")
     assert re.search("Unknown event 'minor'.*minor-faults", gdb("monitor perf start minor"))
     assert "Did you mean 'perf start'" in gdb("monitor perf strat cycles")
     assert "Did you mean 'threads'" in gdb("monitor thraeds")

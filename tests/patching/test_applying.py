@@ -114,9 +114,14 @@ def test_refusals_change_nothing(patient, attach, fix, tmp_path):
         f"apply {fix()}": "Usage",
         "apply 'open": "quotation",
         "revert price": "not patched",
-        "": "Usage",
+        "revert ,": "Usage",
+        "revert @1000": "lacks the function's name",
+        f"apply {fix()} price,tiny": "'tiny' is too short",
+        f"aply {fix()} price": "Did you mean 'patch apply'",
+        "": "'patch apply', 'patch list' or 'patch revert'",
     }.items():
         assert cause in gdb(f"monitor patch {arguments}")
+    assert re.search("open [^~]*/no-such.so", gdb("monitor patch apply ~/no-such.so price"))
     assert run_there("cat", f"/proc/{child.pid}/maps") == maps
     gdb("detach")
     assert child.ask() == UNPATCHED

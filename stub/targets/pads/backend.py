@@ -13,8 +13,6 @@ class Emitter(Protocol):
 
     # The general registers, in gdb's order.
     general: Sequence[int]
-    # Bytes below the stack pointer that belong to the program.
-    red_zone: int
     # Holds a value from one call to the next, as the `source` of an operation.
     temporary: int
     # What the methods may overwrite, `temporary` included.

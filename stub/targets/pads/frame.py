@@ -13,12 +13,14 @@ _STACK_ALIGNMENT = 16
 class Frame:
     """On the thread's own stack, below the red zone, so that threads and handlers share a pad."""
 
-    def __init__(self, listing: Listing, emitter: Emitter, slots: Sequence[int]) -> None:
+    def __init__(
+        self, listing: Listing, emitter: Emitter, slots: Sequence[int], red_zone: int
+    ) -> None:
         self._listing = listing
         self._emitter = emitter
         self._offsets = {r: _WORD * n for n, r in enumerate((*emitter.scratch, *slots))}
         self._flags_offset = _WORD * len(self._offsets)
-        size = self._flags_offset + _WORD + emitter.red_zone
+        size = self._flags_offset + _WORD + red_zone
         self._size = size + -size % _STACK_ALIGNMENT
         self._outside = self._inside = Origin(listing.site, testing=True)
 

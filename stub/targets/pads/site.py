@@ -82,7 +82,7 @@ def pad_site(arch: Architecture, backend: Backend, address: int, code: bytes, wo
     if depth > most:
         raise NoPad(f"the condition holds {depth} values at once, and a pad {most}")
     slots = (*emitter.slots[:depth], *emitter.slots[most:])
-    frame, stopping = Frame(listing, emitter, slots), Label()
+    frame, stopping = Frame(listing, emitter, slots, arch.red_zone), Label()
     patch_length = len(backend.patch(0))
 
     frame.enter()

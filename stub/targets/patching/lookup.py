@@ -3,34 +3,13 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from mmap import PROT_EXEC
-from typing import NamedTuple
 
 from stub.targets import Process, TargetError
 from stub.targets.loader.libraries import Library, first_export, loaded_files
 from stub.targets.loader.memory import Memory
+from stub.targets.patching.choices import Choice
 from stub.targets.patching.objects import Function, open_object
 from stub.targets.spans import allows, holding, span
-
-
-class Choice(NamedTuple):
-    """`NAME`, or `NAME@ADDRESS` for one of several functions of that name."""
-
-    name: str
-    address: int | None
-
-    @classmethod
-    def parse(cls, text: str) -> "Choice":
-        name, at, address = text.partition("@")
-        try:
-            return cls(name, int(address, 16) if at else None)
-        except ValueError:
-            raise TargetError(f"'{address}' in '{text}' is not a hexadecimal address") from None
-
-    def matches(self, name: str, address: int) -> bool:
-        return name == self.name and self.address in (None, address)
-
-    def __str__(self) -> str:
-        return self.name if self.address is None else f"{self.name}@{self.address:#x}"
 
 
 def find_functions(

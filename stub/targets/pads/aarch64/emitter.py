@@ -50,7 +50,6 @@ def _access(opcode: int, offset: int, size: int) -> int:
 
 class Aarch64Emitter:
     general: Sequence[int] = range(31)
-    red_zone = 0
     temporary = _TEMPORARY
     scratch: Sequence[int] = (_TEMPORARY, _QUOTIENT)
     slots: Sequence[int] = range(15, -1, -1)

@@ -34,7 +34,6 @@ _LOADS = {1: 4, 2: 5, 4: 6, 8: _DOUBLEWORD}
 
 class Riscv64Emitter:
     general: Sequence[int] = range(32)
-    red_zone = 0
     temporary = _T0
     scratch: Sequence[int] = (_T0,)
     # Never gp or tp: a signal handler needs them as they are.

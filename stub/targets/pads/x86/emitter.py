@@ -43,7 +43,6 @@ def _memory(opcode: bytes, register: int, base: int, offset: int, wide: bool = T
 
 class X86Emitter:
     general: Sequence[int] = (_RAX, _RBX, _RCX, _RDX, _RSI, _RDI, _RBP, _RSP, *range(8, 16))
-    red_zone = 128
     temporary = _RCX
     scratch: Sequence[int] = (_RAX, _RCX, _RDX)
     slots: Sequence[int] = (*range(11, 7, -1), _RSI, _RDI, *range(12, 16), _RBX, _RBP)
