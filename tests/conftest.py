@@ -1,6 +1,7 @@
 """Fixtures that build programs and start trapline and gdb, and end them all afterwards."""
 
 import hashlib
+import signal
 from contextlib import ExitStack, closing
 
 import pytest
@@ -26,6 +27,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_configure(config):
+    # A background job ignores SIGINT, and would pass that on to everything that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     config.addinivalue_line("markers", "board: also runs on the emulated boards")
     config.addinivalue_line("markers", "smoke: one of the few that CI runs on each board")
 

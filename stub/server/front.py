@@ -42,10 +42,14 @@ def _step_aside(needs_terminal: bool) -> None:
 
 
 def _forward_signals(worker: int) -> None:
+    def forward(received: int, _: object) -> None:
+        with suppress(ProcessLookupError):  # it has just been reaped
+            os.kill(worker, received)
+
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for number in ENDING_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda received, _: os.kill(worker, received))
+            signal.signal(number, forward)
 
 
 def _wait_for(worker: int) -> int:

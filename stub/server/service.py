@@ -174,3 +174,4 @@ class _Service:
                 await wait_for_any([self._target.wakeup_fd, self._console.read_fd])
                 self._target.advance()
                 self._console.print_here(self._console.take())
+        self._console.print_here(self._console.take())

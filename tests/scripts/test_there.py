@@ -27,6 +27,7 @@ def test_streams_and_status_come_back():
     assert (done.stdout == data, done.stderr, done.returncode) == (True, b"said\n", 7)
 
 
+@pytest.mark.skipif(not THERE, reason="here the command stays a zombie until its output has ended")
 def test_output_can_outlast_the_command():
     assert shell("(while kill -0 $$; do :; done; echo late) &", input=b"").stdout == b"late\n"
 

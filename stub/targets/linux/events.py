@@ -98,7 +98,7 @@ def _on_signal(thread: LinuxThread, number: int, policy: Policy) -> list[Stop]:
         if was_testing:  # the condition reads watched memory, and would do so again: test it here
             return on_breakpoint(thread, thread.pc)
         return on_hits(thread, thread.triggers.fired() if thread.triggers else [], [], policy)
-    if number == SIGSEGV and thread.known_mask & siginfo.bit(number):
+    if number == SIGSEGV and (thread.known_mask or 0) & siginfo.bit(number):
         info = _unmerge_fault(thread, info)
     if siginfo.is_fault(info):
         if was_testing:  # the condition is true, or has met a guard or a fault: test it here

@@ -143,10 +143,12 @@ class Family:
         self.forget_thread(thread)
         self.lost_a_runner |= thread.request is not None
         wanted = (thread.report_exit or self._policy.thread_events) and not thread.hidden
-        if wanted and thread.process.threads and code >= 0:
+        if wanted and thread.process.threads:
             self.reports.endings.append(ThreadExited(thread.id, code))
 
     def _on_leader_exit(self, thread: LinuxThread, code: int) -> None:
+        if code < 0:  # the whole process is ending, or being replaced, and that is the news
+            return
         # On its way out it writes to memory that it has claimed, and sends no word when done.
         deadline = time.monotonic() + 1
         while thread.process.space.cover.claims_of(thread) and time.monotonic() < deadline:

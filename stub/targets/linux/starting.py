@@ -121,7 +121,7 @@ def _start(space: AddressSpace, thread: LinuxThread) -> None:
         if thread.place is Place.ENTRY:
             space.supervisor.calls.begin(thread)
     else:
-        thread.process.signal_actions.stale = True
+        thread.process.signal_actions.glance(thread)
     if thread.detour:
         thread.set(space.arch.pc, thread.detour)
         thread.passing = thread.detour = None
@@ -160,7 +160,7 @@ def _run(space: AddressSpace, thread: LinuxThread, steps: bool) -> None:
         _set_mask_for_now(thread, ptrace.get_sigmask(thread.tid), siginfo.ASYNCHRONOUS)
         run(thread, ptrace.SYSCALL)
     elif not (steps or follows_calls):
-        thread.leashed = False
+        thread.leashed, thread.known_mask = False, None
         run(thread, ptrace.CONT, _take_signal(thread))
     elif thread.place in (Place.ENTRY, Place.MIDWAY):
         run(thread, ptrace.SYSCALL, _take_signal(thread))

@@ -2,10 +2,12 @@
 
 When a thread that blocks or ignores such a signal raises it, the kernel unblocks it and
 resets the process's handler, and only then tells us. So both must be known beforehand.
+They are while system calls are followed. Otherwise we go by a recent look and by what is left.
 """
 
+import time
 from contextlib import suppress
-from signal import SIGBUS, SIGILL, SIGSEGV, SIGTRAP
+from signal import SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP
 
 from stub.targets.linux import procfs, ptrace
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
@@ -15,6 +17,9 @@ from stub.targets.linux.thread import Call, LinuxThread, Place
 
 OURS = (SIGSEGV, SIGTRAP, SIGILL, SIGBUS)
 _ACTION_SIZE = 32
+_SECONDS_BETWEEN_GLANCES = 0.25
+# A thread that blocks these has blocked every signal.
+_BLOCKED_WHOLESALE = bit(SIGILL) | bit(SIGFPE) | bit(SIGBUS)
 
 
 def is_about_our_signal(call: Call) -> bool:
@@ -29,6 +34,17 @@ def uses_action(thread: LinuxThread) -> bool:
     return thread.place is Place.SIGNAL and any(each.number in OURS for each in thread.outbox[:1])
 
 
+def _ignored_and_caught(thread: LinuxThread) -> tuple[int, int]:
+    fields = procfs.status(thread.tid)
+    return int(fields[b"SigIgn"], 16), int(fields[b"SigCgt"], 16)
+
+
+def _seems_unblocked_by_force(thread: LinuxThread, number: int) -> bool:
+    """A handler that has survived proves that the signal was not blocked."""
+    blocks_the_rest = ptrace.get_sigmask(thread.tid) & _BLOCKED_WHOLESALE == _BLOCKED_WHOLESALE
+    return blocks_the_rest and not _ignored_and_caught(thread)[1] & bit(number)
+
+
 class SignalActions:
     """One process's actions for the signals that our mechanisms raise."""
 
@@ -36,30 +52,51 @@ class SignalActions:
         self._saved: dict[int, bytes] = {}
         self._ignored = 0
         self.stale = True
+        self._next_glance = 0.0
 
     @property
     def any_set(self) -> bool:
         return bool(self._saved)
 
     def learn(self, thread: LinuxThread) -> None:
-        if not self.stale or not can_inject_freely(thread):
-            return
-        fields = procfs.status(thread.tid)
-        self._ignored = int(fields[b"SigIgn"], 16)
-        changed = self._ignored | int(fields[b"SigCgt"], 16)
+        """Call before a thread runs with its system calls followed."""
+        if self.stale and can_inject_freely(thread):
+            self._read(thread, OURS)
+            self.stale = False
+
+    def glance(self, thread: LinuxThread) -> None:
+        """Call before a thread runs unobserved, where only traps and triggers can stop it."""
+        self.stale = True
+        now = time.monotonic()
+        if now > self._next_glance and can_inject_freely(thread):
+            self._next_glance = now + _SECONDS_BETWEEN_GLANCES
+            self._read(thread, (SIGTRAP,))
+            thread.process.space.unmap_scratch()
+
+    def _read(self, thread: LinuxThread, numbers: tuple[int, ...]) -> None:
+        self._ignored, caught = _ignored_and_caught(thread)
+        changed = [number for number in numbers if (self._ignored | caught) & bit(number)]
         self._saved = {}
         with suppress(CallFailed):
-            self._saved = {n: self._exchange(thread, n, None) for n in OURS if changed & bit(n)}
-        self.stale = False
+            self._saved = {number: self._exchange(thread, number, None) for number in changed}
 
     def repair(self, thread: LinuxThread, number: int) -> None:
         """Call when a signal that the thread has stopped for turns out to be our doing."""
-        if thread.known_mask & bit(number):
+        known = thread.known_mask
+        was_blocked = (
+            _seems_unblocked_by_force(thread, number) if known is None else known & bit(number)
+        )
+        if was_blocked:
             ptrace.set_sigmask(thread.tid, ptrace.get_sigmask(thread.tid) | bit(number))
-        was_reset = (thread.known_mask | self._ignored) & bit(number)
-        if was_reset and number in self._saved and not self.stale:
+        if (was_blocked or self._ignored & bit(number)) and number in self._saved:
             with suppress(CallFailed):
-                self._exchange(thread, number, self._saved[number])
+                if not self.stale or self._looks_reset(thread, number):
+                    self._exchange(thread, number, self._saved[number])
+
+    def _looks_reset(self, thread: LinuxThread, number: int) -> bool:
+        """The kernel clears the handler, which comes first, and leaves the rest of the action."""
+        word = thread.process.arch.word_size
+        return self._exchange(thread, number, None) == bytes(word) + self._saved[number][word:]
 
     def _exchange(self, thread: LinuxThread, number: int, action: bytes | None) -> bytes:
         space = thread.process.space
@@ -68,6 +105,6 @@ class SignalActions:
             space.scratch.borrowed(injector, 2 * _ACTION_SIZE) as new,
         ):
             old = new + _ACTION_SIZE
-            space.memory.write(new, action or b"")
+            space.memory.write(new, (action or b"").ljust(2 * _ACTION_SIZE, b"\0"))
             injector.call("rt_sigaction", number, new if action else 0, old, 8)
             return space.memory.read(old, _ACTION_SIZE)

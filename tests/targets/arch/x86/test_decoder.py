@@ -49,10 +49,10 @@ def observe(tracee, code, kind, probes):
     tracee.write(tracee.DATA.start, b"\1\0\0\0" * (len(tracee.DATA) // 4))
     tracee.reset()
     tracee.set(**starting_registers(tracee), fctrl=0x37F, fstat=0, mxcsr=0x1F80)
-    model.program(tracee, [], armed)
+    model.ptrace.program(tracee, [], armed)
     completed = tracee.step(code) == signal.SIGTRAP
-    fired = model.fired(tracee)
-    model.program(tracee, armed, [])
+    fired = model.ptrace.fired(tracee, range(len(armed)), None)
+    model.ptrace.program(tracee, armed, [])
     return {probes[slot] for slot in fired} if completed else None
 
 
