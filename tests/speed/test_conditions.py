@@ -231,6 +231,6 @@ def test_a_site_that_cannot_have_a_pad_says_why(begin):
     gdb = begin("shapes.c", options=AT_ONCE)
     code = instructions(gdb, "compiled")
     call = next(a for a, text in code.items() if re.match(r"call +\*", text))
-    gdb(f"break *{call} if pass == 125", "continue")
+    gdb("set var again = 1", f"break *{call} if pass == 125", "continue")
     row = point_rows(gdb)[call]
     assert row["Mechanism"] == "trap" and "would return into the middle" in row["Why"]

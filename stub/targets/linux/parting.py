@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from signal import SIGINT, SIGKILL, SIGTRAP
 
-from stub.targets.linux import ptrace
+from stub.targets.linux import ptrace, siginfo
 from stub.targets.linux.control import RunControl
 from stub.targets.linux.family import Family
 from stub.targets.linux.injection import put_off_call
@@ -23,6 +23,8 @@ def detach(family: Family, control: RunControl, policy: Policy, process: LinuxPr
         for child in family.unseen_children(thread):
             detach(family, control, policy, child)
     with suppress(ThreadGone):
+        for thread in process.threads.values():
+            _finish_repair(thread)
         _clean_memory(control, process)
     for thread in process.threads.values():
         with suppress(ThreadGone):
@@ -40,6 +42,14 @@ def _stop_all(family: Family, control: RunControl, process: LinuxProcess) -> Non
         if any(thread.running and thread.vfork_child for thread in running):
             family.tracer.wait_for_any()
             control.handle_statuses()
+
+
+def _finish_repair(thread: LinuxThread) -> None:
+    """In case a bug of ours has cut short the handling of a fault."""
+    if thread.siginfo and siginfo.is_fault(thread.siginfo) and not thread.gone:
+        stops = (thread.last_stop, *thread.unreported)
+        if not (thread.outbox or any(isinstance(stop, Signalled) for stop in stops)):
+            thread.process.signal_actions.repair(thread, siginfo.number_and_code(thread.siginfo)[0])
 
 
 def _clean_memory(control: RunControl, process: LinuxProcess) -> None:
