@@ -1,5 +1,6 @@
 """The server's life: start the program, serve one client at a time, and leave all tidy."""
 
+import gc
 import os
 import signal
 from contextlib import closing, suppress
@@ -74,6 +75,7 @@ class _Service:
         wanted = [n for n in ENDING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
         with trio.open_signal_receiver(*wanted or [signal.SIGTERM]) as signals:
             try:
+                gc.freeze()  # so that no collection walks all that has been imported
                 self._start()
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._serve_then_cancel, nursery.cancel_scope)

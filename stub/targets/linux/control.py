@@ -231,6 +231,8 @@ class RunControl:
         if status.event in _FAMILY_EVENTS:
             self._ready.update(dict.fromkeys(self._family.handle(thread, status)))
         elif not thread.gone:
+            if thread.newborn and len(self._ready) == 1:  # its parent is likely to wait for it
+                self._ready = {thread: None, **self._ready}
             for stop in interpret(thread, status, self._policy):
                 self._reports.add(thread, stop)
             self._ready[thread] = None

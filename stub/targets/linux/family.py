@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from stub.targets import TargetError
 from stub.targets.arch.host import architecture_for
-from stub.targets.linux import procfs, ptrace
+from stub.targets.linux import libc, procfs, ptrace
 from stub.targets.linux.options import Options
 from stub.targets.linux.points import triggers
 from stub.targets.linux.process import LinuxProcess
@@ -61,7 +61,7 @@ class Family:
         child = thread.vfork_child
         return child is not None and child.vfork_parent is thread and bool(child.threads)
 
-    def new_space(self, stopped_tid: int, tid: int | None = None) -> AddressSpace:
+    def new_space(self, stopped_tid: int) -> AddressSpace:
         def probe(note: int) -> bytes | None:
             try:
                 return bytes(ptrace.get_regset(stopped_tid, note))
@@ -69,7 +69,7 @@ class Family:
                 return None
 
         arch = architecture_for(probe)
-        return AddressSpace(self.tracer, self._options, arch, tid or stopped_tid)
+        return AddressSpace(self.tracer, self._options, arch, stopped_tid)
 
     def adopt(self, pid: int, tids: dict[int, tuple[int, ...] | None]) -> LinuxProcess:
         """Take on a process whose threads have just been seized and asked to stop."""
@@ -225,7 +225,7 @@ class Family:
 
     def _on_spawn(self, parent: LinuxThread, event: Event) -> None:
         tid = ptrace.event_message(parent.tid)
-        is_thread = event is Event.CLONE and os.access(f"/proc/{parent.tid}/task/{tid}", os.F_OK)
+        is_thread = event is Event.CLONE and libc.is_thread_of(parent.process.pid, tid)
         if not is_thread or parent.process.caught_syscalls is not None:
             parent.call = parent.call_in_progress()
         shares_memory = is_thread or _shares_memory(parent)
@@ -246,7 +246,9 @@ class Family:
             child.request = CONTINUE
 
     def _on_new_process(self, parent: LinuxThread, pid: int, vfork: bool, shared: bool) -> None:
-        space = parent.process.space if shared else self.new_space(parent.tid, pid)
+        space = parent.process.space
+        if not shared:
+            space = AddressSpace(self.tracer, self._options, space.arch, pid)
         child = self._add_child(parent, pid, space)
         if child is None:
             return

@@ -1,6 +1,7 @@
 """System calls that Python's standard library lacks."""
 
 import ctypes
+import errno
 import os
 import signal
 import struct
@@ -8,7 +9,11 @@ import struct
 from stub.targets.arch.host import host_architecture
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_libc.syscall.restype = ctypes.c_long
+# A void pointer takes an int or bytes, and converts either quickly.
+_syscall = ctypes.CFUNCTYPE(ctypes.c_long, *[ctypes.c_void_p] * 7, use_errno=True)(
+    ("syscall", _libc)
+)
+_UNUSED = (0,) * 6
 
 
 def _checked(result: int) -> int:
@@ -20,8 +25,15 @@ def _checked(result: int) -> int:
 
 def syscall(name: str, *arguments: int | bytes) -> int:
     number = host_architecture().syscalls.numbers[name]
-    words = [ctypes.c_long(a) if isinstance(a, int) else a for a in (number, *arguments)]
-    return _checked(_libc.syscall(*words))
+    return _checked(_syscall(number, *arguments, *_UNUSED[len(arguments) :]))
+
+
+def is_thread_of(pid: int, tid: int) -> bool:
+    try:
+        syscall("tgkill", pid, tid, 0)
+    except OSError as error:
+        return error.errno != errno.ESRCH
+    return True
 
 
 def signal_descriptor(number: int) -> int:

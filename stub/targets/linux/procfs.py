@@ -3,6 +3,9 @@
 import mmap
 import os
 from collections.abc import Iterable
+from functools import lru_cache
+from io import FileIO
+from itertools import repeat
 
 from stub.targets import Region, TargetError
 
@@ -18,7 +21,7 @@ MINOR_FAULTS, MAJOR_FAULTS, USER_TICKS, SYSTEM_TICKS, START_TIME = 7, 9, 11, 12,
 
 def read(tid: int, name: str) -> bytes:
     try:
-        with open(f"/proc/{tid}/{name}", "rb", buffering=0) as file:
+        with FileIO(f"/proc/{tid}/{name}") as file:
             return file.readall()
     except OSError as error:
         raise TargetError(f"cannot read /proc/{tid}/{name}: {error.strerror}") from None
@@ -52,18 +55,22 @@ def stat_fields(tid: int, name: str) -> list[bytes]:
     return read(tid, name).rpartition(b") ")[2].split()
 
 
+@lru_cache(maxsize=4)  # gdb asks about the same few threads at every stop
+def _stat_file(tid: int) -> FileIO:
+    return FileIO(f"/proc/{tid}/task/{tid}/stat")
+
+
 def _stat(tid: int) -> tuple[bytes, bytes]:
     """The thread's name and the fields that follow it. Both are empty if it has gone."""
-    try:
-        descriptor = os.open(f"/proc/{tid}/task/{tid}/stat", os.O_RDONLY)
+    for _attempt in range(2):
         try:
-            line = os.read(descriptor, 2048)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return b"", b""
-    head, _, tail = line.rpartition(b") ")  # the name may hold anything, brackets too
-    return head.partition(b"(")[2], tail
+            line = os.pread(_stat_file(tid).fileno(), 2048, 0)
+        except OSError:
+            _stat_file.cache_clear()  # the file may be that of an earlier thread with this id
+        else:
+            head, _, tail = line.rpartition(b") ")  # the name may hold anything, brackets too
+            return head.partition(b"(")[2], tail
+    return b"", b""
 
 
 def is_dead(tid: int) -> bool:
@@ -102,7 +109,7 @@ def blocked_call(tid: int) -> tuple[int, ...] | None:
         return None
     if len(words) < 9:
         return None
-    number, *arguments, _, pc = (int(word, 0) for word in words)
+    number, *arguments, _, pc = map(int, words, repeat(0))
     return pc, number, *arguments
 
 

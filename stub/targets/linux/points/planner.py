@@ -6,7 +6,6 @@ record, and what has not come back by the time threads run is taken out then.
 
 from __future__ import annotations
 
-from copy import copy
 from typing import TYPE_CHECKING
 
 from stub.diagnostics import points_log, warn
@@ -123,9 +122,7 @@ class Planner:
         """gdb takes a forked child to have its parent's points."""
         for original in parent.records.values():
             if original.inserted:
-                record = copy(original)
-                record.triggers, record.pad, record.hits = (), None, 0
-                record.value = original.value[:]
+                record = original.for_child()
                 self.records[record.point] = record
                 self._place(record)
 

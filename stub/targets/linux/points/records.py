@@ -78,6 +78,12 @@ class Record:
         kind, address, length = self.point
         return span(address, length if kind.is_watch else len(self.pad.replaces) if self.pad else 1)
 
+    def for_child(self) -> Record:
+        """The same point in a forked process, not yet placed."""
+        record = Record(self.point, self.script, inserted=True, value=self.value[:])
+        record.hook, record.in_file, record.shared = self.hook, self.in_file, self.shared
+        return record
+
     def report(self) -> PointReport:
         condition = "compiled" if self.mechanism == "pad" else "in the stub"
         reason = f"{self.reason}; no pad: {self.no_pad}" if self.no_pad else self.reason
