@@ -100,6 +100,8 @@ def test_tracepoints_are_added_and_switched_during_a_run(either):
     trace = either(1, 8)
     trace.define("collect made")
     trace("tstart", "break hot if i % 2 == 0", "continue", "continue", "disable 2", "continue")
+    assert trace.served()[:2] == ("none", 2)
+    assert "it is disabled" in trace("monitor tracepoints")
     trace("enable 2", "trace other", "delete 3", "break done", "continue")
     assert trace.saved_words() == [[0], [1], [4], [5], [6], [7], []]
 

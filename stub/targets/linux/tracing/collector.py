@@ -190,16 +190,16 @@ class Collector:
 
     def reports(self) -> list[TracepointReport]:
         with self._experiment.held():
-            counts = self._experiment.counts
-            return [
-                TracepointReport(
-                    tracepoint.number,
-                    address,
-                    record.mechanism,
-                    counts[Tally.HITS, tracepoint],
-                    agent.stops,
-                    record.no_pad,
+            return [self._report(each) for each in self._experiment.tracepoints.values()]
+
+    def _report(self, tracepoint: Tracepoint) -> TracepointReport:
+        number, address = tracepoint.number, tracepoint.address
+        hits = self._experiment.counts[Tally.HITS, tracepoint]
+        if address in self._points:
+            record, agent = self._points[address]
+            if tracepoint in agent.tracepoints:
+                return TracepointReport(
+                    number, address, record.mechanism, hits, agent.stops, record.no_pad
                 )
-                for address, (record, agent) in self._points.items()
-                for tracepoint in agent.tracepoints
-            ]
+        why = "it was not inserted" if tracepoint.enabled else "it is disabled"
+        return TracepointReport(number, address, "none", hits, 0, why)
