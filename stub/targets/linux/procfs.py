@@ -40,10 +40,6 @@ def status(tid: int) -> dict[bytes, bytes]:
     return {name: value.strip() for name, _, value in rows}
 
 
-def signal_set(tid: int, field: bytes) -> int:
-    return int(status(tid)[field], 16)
-
-
 def switches(tid: int) -> tuple[int, int]:
     """How often the thread has given up its CPU, and how often it has been preempted."""
     fields = status(tid)
