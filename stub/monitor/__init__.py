@@ -46,7 +46,7 @@ def run(context: Context, line: str) -> Report:
 def find(line: str) -> tuple[Command, str]:
     """The command with the longest name that starts the line, and the rest of the line."""
     if not line.strip():
-        raise CommandError(f"'monitor' needs a command. {_suggest([])}")
+        raise CommandError(f"Unknown monitor command: none was given. {_suggest([])}")
     for command in sorted(_COMMANDS, key=lambda command: -len(command.name)):
         name = command.name.split()
         words = line.split(maxsplit=len(name))

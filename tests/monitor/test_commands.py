@@ -29,7 +29,7 @@ def test_help_on_a_topic(gdb):
 
 def test_mistakes_are_named_and_the_debugging_goes_on(gdb):
     assert "Unknown monitor command 'frob %s é'" in gdb("monitor frob %s é")
-    assert "needs a command" in gdb("monitor")
+    assert "none was given" in gdb("monitor")
     assert "'maybe'" in gdb("monitor set debug maybe")
     assert "nothing" in gdb("monitor set debug nothing on")
     assert "sideways" in gdb("monitor set debug-format sideways")
