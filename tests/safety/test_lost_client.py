@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.driver import quiet_points, stopping_points
+from tests.rig.driver import never, quiet_points, stopping_points
 from tests.rig.machine import ROOT
 from tests.rig.processes import Child
 from tests.rig.protocol import packet
@@ -114,6 +114,20 @@ def test_a_client_that_stops_reading_costs_no_memory(serve, drive, subject):
             sent += driver.socket.send(requests)
     subject.check()  # it is not held up either
     assert resident_megabytes(server) < before + 20
+    driver.close()
+    server.expect(REOPENED)
+    subject.check()
+
+
+def test_ptrace_triggers_leave_masks_and_handlers_alone(serve, drive, subject):
+    """Each false test of the condition forces a SIGTRAP, in threads that block it too."""
+    server = serve(options=["--multi", "--disable", "perf"])
+    driver = drive(server, subject)
+    driver.insert([f"0,{subject.symbols['hot']:x},1{never(subject.symbols['untouched_word'])}"])
+    driver.resume()
+    (worker,) = children(server.pid)
+    counts = Path(f"/proc/{worker}/io")
+    eventually(lambda: int(re.search(r"syscr: (\d+)", counts.read_text())[1]) > 6000)
     driver.close()
     server.expect(REOPENED)
     subject.check()

@@ -52,6 +52,7 @@ class AddressSpace:
         self.layout_is_stale = False
         # Whether every system call must be seen, for the sake of the points.
         self.traced = False
+        self.minds_sigtrap = False  # the program has an action for it, and our triggers force it
         self._regions: list[Region] = []
         self._regions_are_fresh = False
         self._syscall_instruction = 0
@@ -114,8 +115,10 @@ class AddressSpace:
             return
         self.layout_is_stale = False
         self.cover.lay_out_again()
-        self.traced = any(map(self._needs_calls, self.planner.in_software)) or (
-            self.options.kernel_writes and bool(self.planner.watches)
+        self.traced = (
+            any(map(self._needs_calls, self.planner.in_software))
+            or (self.options.kernel_writes and bool(self.planner.watches))
+            or (self.minds_sigtrap and bool(self.planner.triggers))
         )
 
     def _needs_calls(self, record: Record) -> bool:

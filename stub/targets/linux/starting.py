@@ -62,11 +62,23 @@ def prepare(space: AddressSpace, threads: Sequence[LinuxThread]) -> bool:
         if space.collector and space.collector.unload():
             continue
         consistent = not space.layout_is_stale and (ready_to_step or not cover.exposed)
-        if consistent and all(_arm(space, thread) for thread in threads):
+        armed = consistent and all(_arm(space, thread) for thread in threads)
+        if armed and not (threads and _finds_sigtrap_action(space, threads[0])):
             break
     if not space.traced:
         space.unmap_scratch()
     return not space.tracer.unhandled
+
+
+def _finds_sigtrap_action(space: AddressSpace, thread: LinuxThread) -> bool:
+    """Each hit of a ptrace trigger can reset it, and only following calls makes that safe."""
+    if space.traced or not forced.triggers_force_sigtrap(thread) or space.minds_sigtrap:
+        return False
+    space.minds_sigtrap = thread.process.signal_actions.has_sigtrap_action(thread)
+    if space.minds_sigtrap:
+        space.layout_is_stale = True
+        space.stop_free_runners()
+    return space.minds_sigtrap
 
 
 def _makes_one_step(thread: LinuxThread) -> bool:

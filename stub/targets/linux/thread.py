@@ -98,6 +98,7 @@ class LinuxThread:
         self.retired_guards = 0
         self.leashed = False  # it will stop again before it runs any code that we have not seen
         self.mask_to_restore: int | None = None
+        self.mask_last_seen = 0
         self.known_mask: int | None = 0  # None if it may have changed unseen
         self.passing: int | None = None  # a breakpoint that has had its turn and must be passed
         # The PC and SP at a reported breakpoint where an agent has already acted.

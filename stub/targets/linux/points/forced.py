@@ -34,14 +34,22 @@ def uses_action(thread: LinuxThread) -> bool:
     return thread.place is Place.SIGNAL and any(each.number in OURS for each in thread.outbox[:1])
 
 
+def triggers_force_sigtrap(thread: LinuxThread) -> bool:
+    triggers = thread.triggers
+    return triggers is not None and triggers.name == "ptrace" and bool(triggers.armed)
+
+
 def _ignored_and_caught(thread: LinuxThread) -> tuple[int, int]:
     fields = procfs.status(thread.tid)
     return int(fields[b"SigIgn"], 16), int(fields[b"SigCgt"], 16)
 
 
 def _seems_unblocked_by_force(thread: LinuxThread, number: int) -> bool:
-    """A handler that has survived proves that the signal was not blocked."""
-    blocks_the_rest = ptrace.get_sigmask(thread.tid) & _BLOCKED_WHOLESALE == _BLOCKED_WHOLESALE
+    mask = ptrace.get_sigmask(thread.tid)
+    if thread.mask_last_seen == mask | bit(number):
+        return True
+    # A handler that has survived proves that the signal was not blocked.
+    blocks_the_rest = mask & _BLOCKED_WHOLESALE == _BLOCKED_WHOLESALE
     return blocks_the_rest and not _ignored_and_caught(thread)[1] & bit(number)
 
 
@@ -52,7 +60,7 @@ class SignalActions:
         self._saved: dict[int, bytes] = {}
         self._ignored = 0
         self.stale = True
-        self._next_glance = 0.0
+        self._next_glance = self._next_question = 0.0
 
     @property
     def any_set(self) -> bool:
@@ -67,11 +75,23 @@ class SignalActions:
     def glance(self, thread: LinuxThread) -> None:
         """Call before a thread runs unobserved, where only traps and triggers can stop it."""
         self.stale = True
+        if triggers_force_sigtrap(thread):
+            thread.mask_last_seen = ptrace.get_sigmask(thread.tid)
         now = time.monotonic()
-        if now > self._next_glance and can_inject_freely(thread):
+        # A running thread may just have had the action reset.
+        is_safe = not (self._saved and thread.process.space.tracer.running)
+        if now > self._next_glance and is_safe and can_inject_freely(thread):
             self._next_glance = now + _SECONDS_BETWEEN_GLANCES
             self._read(thread, (SIGTRAP,))
             thread.process.space.unmap_scratch()
+
+    def has_sigtrap_action(self, thread: LinuxThread) -> bool:
+        """False if it has been asked very recently."""
+        now = time.monotonic()
+        if now < self._next_question:
+            return False
+        self._next_question = now + _SECONDS_BETWEEN_GLANCES
+        return any(signals & bit(SIGTRAP) for signals in _ignored_and_caught(thread))
 
     def _read(self, thread: LinuxThread, numbers: tuple[int, ...]) -> None:
         self._ignored, caught = _ignored_and_caught(thread)
