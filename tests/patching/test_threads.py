@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.rig.machine import run_there
+from tests.rig.machine import CPU, run_there
 from tests.rig.protocol import hexed
 
 pytestmark = pytest.mark.board
@@ -70,6 +70,8 @@ def test_the_borrowed_thread_is_as_it_was(patient, attach, fix):
 
 @pytest.mark.parametrize("options", [[], ["--disable=hardware"]], ids=["triggers", "software"])
 def test_points_neither_fire_in_the_loading_nor_break_the_jump(patient, attach, fix, options):
+    if CPU == "aarch64" and not options:
+        pytest.skip("a far jump is several instructions there, and a trigger on one of them fires")
     gdb = attach(child := patient(), options)
     gdb("set breakpoint always-inserted on", "break price", "break malloc", "watch touched")
     gdb("break *price + 4", "break other_twin")

@@ -9,7 +9,6 @@ from tests.speed.helpers import both_ways, frames, has_pad, hits_until_done, pc,
 NEVER = " || ".join(f"never * i == {number}" for number in range(1, 9))
 
 
-@pytest.mark.board
 @both_ways
 def test_a_signal_handler_unwinds_into_the_program(begin, options):
     gdb = begin("endless.c", "timer", options=options, flags=["-O2"])
