@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.heap.libraries import BUILDS
+from tests.rig.processes import Gdb
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -50,3 +51,11 @@ def run_each(serve, connect):
             yield gdb, server
 
     return run_each
+
+
+@pytest.fixture(autouse=True)
+def without_progress(monkeypatch):
+    """Whether a command is slow enough to show progress depends on the machine."""
+    call = Gdb.__call__
+    progress = re.compile(r"^[A-Z][\w ']+(: \d+%|\.\.\.)\n", re.MULTILINE)
+    monkeypatch.setattr(Gdb, "__call__", lambda *words: progress.sub("", call(*words)))
