@@ -9,7 +9,7 @@ import pytest
 from stub import __version__, diagnostics
 from stub.cli import configure
 from stub.server.address import StdioAddress, TcpAddress
-from stub.targets.requests import Launch
+from stub.targets.api.requests import Launch
 
 
 @pytest.fixture(autouse=True)

@@ -17,9 +17,9 @@ with atheris.instrument_imports(include=["stub.rsp", "stub.targets.bytecode"]):
     from stub.rsp.session import Session
     from stub.rsp.syntax import BadPacket
     from stub.targets import TargetError
+    from stub.targets.api.requests import Launch, Policy
     from stub.targets.bytecode.decode import decode
     from stub.targets.bytecode.interpret import evaluate
-    from stub.targets.requests import Launch, Policy
 
 from .generator import Generator
 

@@ -9,7 +9,7 @@ from stub.cli.options import MECHANISM_TABLE, PACKET_TABLE, USAGE
 from stub.server.access import build_access, split_list
 from stub.server.address import parse_address
 from stub.server.settings import MECHANISMS, PACKETS, THREAD_PACKETS, Core, Inquiry, Settings
-from stub.targets.requests import Launch
+from stub.targets.api.requests import Launch
 
 _MAX_PID = 2**31 - 1
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from stub.targets import Process, Target, Thread
-from stub.targets.requests import ALL, ThreadId
+from stub.targets.api.requests import ALL, ThreadId
+from stub.targets.api.target import Process, Target, Thread
 
 # Half of the time for which gdb waits for a packet.
 _PROGRESS_SECONDS = 1.0

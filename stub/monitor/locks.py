@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from stub.targets import TargetError, futex
-from stub.targets.activity import BlockedCall
+from stub.targets.api.activity import BlockedCall
 from stub.targets.loader.memory import Memory
 
 _WAITERS, _TID = 1 << 31, (1 << 30) - 1

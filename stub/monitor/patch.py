@@ -37,8 +37,8 @@ def _apply(context: Context, arguments: str) -> Report:
 
     path, *names = _words(arguments, _APPLY.usage)
     choices = _choices(names, _APPLY.usage)
-    with context.target.workshop(context.process.pid) as shop:
-        replaced = apply(shop, os.fsencode(os.path.expanduser(path)), choices)
+    with context.target.stopped(context.process.pid) as stopped:
+        replaced = apply(stopped, os.fsencode(os.path.expanduser(path)), choices)
     lines = [f"Patched {old.name} at {old.body.start:#x}.\n" for old in replaced]
     copies = [name for old in replaced for name, _ in old.parts if ".cold" not in name]
     lines += [f"Calls that go straight to the copy {name} are not redirected.\n" for name in copies]
@@ -49,8 +49,8 @@ def _revert(context: Context, arguments: str) -> Report:
     from stub.targets.patching.redirecting import revert
 
     choices = _choices(_words(arguments, _REVERT.usage), _REVERT.usage)
-    with context.target.workshop(context.process.pid) as shop:
-        reverted = revert(shop, choices)
+    with context.target.stopped(context.process.pid) as stopped:
+        reverted = revert(stopped, choices)
     text = "".join(f"Reverted {patch.function} at {patch.address:#x}.\n" for patch in reverted)
     return Report(text, {"reverted": [patch.function for patch in reverted]})
 

@@ -8,7 +8,7 @@ from stub.monitor.command import Command, Context, Report
 from stub.monitor.locks import Wait, cycles, futex_wait
 from stub.monitor.table import render
 from stub.targets import TargetError
-from stub.targets.activity import BlockedCall, Usage
+from stub.targets.api.activity import BlockedCall, Usage
 from stub.targets.loader.memory import Memory
 
 _USAGE_HEADINGS = {

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from stub.rsp.syntax import BadPacket
-from stub.targets import File, Process, Target, Thread
+from stub.targets.api.requests import ALL, ANY, Launch, ThreadId
+from stub.targets.api.stops import Stop
+from stub.targets.api.target import File, Process, Target, Thread
 from stub.targets.arch import Architecture
-from stub.targets.requests import ALL, ANY, Launch, ThreadId
-from stub.targets.stops import Stop
 
 if TYPE_CHECKING:
     from stub.rsp.tracing.files import Download

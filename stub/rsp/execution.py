@@ -7,8 +7,8 @@ from stub.rsp.client import Client
 from stub.rsp.signals import parse_signal, parse_signal_set
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, BadPacket, flag, number, number_list, numbers, shown, thread_id
-from stub.targets.requests import EVERY_THREAD, Action, Motion
-from stub.targets.stops import Signalled, Spawned, Stop
+from stub.targets.api.requests import EVERY_THREAD, Action, Motion
+from stub.targets.api.stops import Signalled, Spawned, Stop
 
 _MOTIONS = {b"c": Motion.CONTINUE, b"s": Motion.STEP, b"t": Motion.STOP}
 _EVERY_SYSCALL = range(1 << 32)

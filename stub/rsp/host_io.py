@@ -11,7 +11,7 @@ from itertools import count
 from stub.rsp.client import Client, OpenFile
 from stub.rsp.framing import PACKET_SIZE, escape, unescape
 from stub.rsp.syntax import UNSUPPORTED, BadPacket, fields, hex_string, number, numbers, process_id
-from stub.targets import FileSystem
+from stub.targets.api.target import FileSystem
 
 MAX_OPEN_FILES = 8192
 # gdb always asks for a full packet. It wants a little when it picks through a library, and

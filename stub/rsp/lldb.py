@@ -6,10 +6,10 @@ from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 from stub.rsp.client import Client
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, BadPacket, number, thread_id
+from stub.targets.api.stops import Signalled
 from stub.targets.arch import Architecture
 from stub.targets.arch.host import host_architecture
 from stub.targets.loader.libraries import rendezvous_pointer
-from stub.targets.stops import Signalled
 
 _RIGHTS = ((PROT_READ, b"r"), (PROT_WRITE, b"w"), (PROT_EXEC, b"x"))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stub.rsp.client import Client
 from stub.rsp.framing import PACKET_SIZE, escape, unescape
 from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number, numbers
-from stub.targets import Process
+from stub.targets.api.target import Process
 from stub.targets.spans import holding, span
 
 _BULK = PACKET_SIZE // 4

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from stub.rsp.client import Client
 from stub.rsp.syntax import OK, UNSUPPORTED, BadPacket, hex_bytes, number, numbers, shown
-from stub.targets.requests import Point, PointKind, Script
+from stub.targets.api.requests import Point, PointKind, Script
 
 _EXPRESSION = re.compile(rb";?X([0-9a-fA-F]+),")
 _COMMANDS = re.compile(rb";?cmds:([01]),")

@@ -11,9 +11,10 @@ from stub.diagnostics import say, warn
 from stub.rsp.client import ANY_THREAD, Client
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, BadPacket, flag, hex_string, process_id
-from stub.targets import Process, TargetError
-from stub.targets.requests import ALL, Action, Motion, ThreadId
-from stub.targets.stops import Signalled, Stop
+from stub.targets import TargetError
+from stub.targets.api.requests import ALL, Action, Motion, ThreadId
+from stub.targets.api.stops import Signalled, Stop
+from stub.targets.api.target import Process
 
 
 def _named(client: Client, text: bytes) -> Process:

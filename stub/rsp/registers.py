@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from stub.rsp.client import Client
 from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number
-from stub.targets import Thread
+from stub.targets.api.target import Thread
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 

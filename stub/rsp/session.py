@@ -12,9 +12,10 @@ from stub.rsp.client import Client, ServerState
 from stub.rsp.framing import SHORT, Decoder, Mark, escape, frame
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, UNSUPPORTED, BadPacket
-from stub.targets import Target, TargetError
-from stub.targets.requests import Policy
-from stub.targets.stops import Stop
+from stub.targets import TargetError
+from stub.targets.api.requests import Policy
+from stub.targets.api.stops import Stop
+from stub.targets.api.target import Target
 
 # A name is one character, or a word and the separator that ends it.
 _NAME = re.compile(rb"(qSearch:memory|qThreadStopInfo|[qQv][^:;,]*)[:;,]?|(.)", re.DOTALL)

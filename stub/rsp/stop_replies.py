@@ -9,9 +9,11 @@ from signal import SIGTRAP
 from stub.diagnostics import announce_end
 from stub.rsp.client import Client
 from stub.rsp.signals import to_gdb
-from stub.targets import TargetError, Thread, stops
+from stub.targets import TargetError
+from stub.targets.api import stops
+from stub.targets.api.requests import PointKind
+from stub.targets.api.target import Thread
 from stub.targets.arch import Architecture
-from stub.targets.requests import PointKind
 
 _WATCH_KEYS = {PointKind.WRITE: b"watch", PointKind.READ: b"rwatch", PointKind.ACCESS: b"awatch"}
 _BREAK_KEYS = {PointKind.BREAK: b"swbreak", PointKind.HARDWARE_BREAK: b"hwbreak"}

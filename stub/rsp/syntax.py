@@ -3,7 +3,7 @@
 import re
 from binascii import unhexlify
 
-from stub.targets.requests import ALL, ANY, ThreadId
+from stub.targets.api.requests import ALL, ANY, ThreadId
 
 OK = b"OK"
 UNSUPPORTED = b""

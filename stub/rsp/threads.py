@@ -4,8 +4,8 @@ from binascii import hexlify
 
 from stub.rsp.client import Client
 from stub.rsp.syntax import OK, BadPacket, fields, flag, number, shown, thread_id
+from stub.targets.api.requests import EVERY_THREAD
 from stub.targets.loader.tls import tls_address
-from stub.targets.requests import EVERY_THREAD
 
 OPTION_CLONE, OPTION_EXIT = 1, 2
 _THREADS_PER_REPLY = 4096

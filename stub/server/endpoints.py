@@ -2,9 +2,9 @@
 
 from stub.server.access import Access
 from stub.server.address import Address, SerialAddress, StdioAddress, TcpAddress, UnixAddress
-from stub.server.admission import SocketEndpoint
 from stub.server.listeners import listen_tcp, listen_unix
 from stub.server.serial import SerialEndpoint
+from stub.server.socket_endpoint import SocketEndpoint
 from stub.server.stdio import StdioEndpoint
 from stub.server.transport import Connection, Endpoint, EndpointError
 

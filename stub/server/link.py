@@ -17,7 +17,7 @@ from stub.diagnostics import event_loop_log
 from stub.rsp.session import Session
 from stub.server.console import Console
 from stub.server.transport import Connection
-from stub.targets import Target
+from stub.targets.api.target import Target
 
 _LONGEST_BURST = 0.05
 _QUIET_MILLISECONDS = 5

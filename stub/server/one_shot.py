@@ -13,8 +13,9 @@ from stub.diagnostics import say, warn
 from stub.server.console import Console
 from stub.server.front import ENDING_SIGNALS, Front
 from stub.server.settings import Inquiry
-from stub.targets import Target, TargetError
-from stub.targets.requests import EVERY_THREAD, Action, Motion, Policy
+from stub.targets import TargetError
+from stub.targets.api.requests import EVERY_THREAD, Action, Motion, Policy
+from stub.targets.api.target import Target
 
 _SAMPLE_SECONDS = 0.01
 

@@ -16,10 +16,11 @@ from stub.server.endpoints import Connection, Endpoint, EndpointError, open_endp
 from stub.server.front import ENDING_SIGNALS, Front
 from stub.server.link import Link, wait_for_any, wait_while_sampling
 from stub.server.settings import Settings
-from stub.targets import Target, TargetError
+from stub.targets import TargetError
+from stub.targets.api.stops import ProcessEnded
+from stub.targets.api.target import Target
 from stub.targets.linux.options import Options
 from stub.targets.linux.target import LinuxTarget
-from stub.targets.stops import ProcessEnded
 
 
 def serve(settings: Settings, front: Front) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stub.server.access import Access
 from stub.server.address import Address
-from stub.targets.requests import Launch
+from stub.targets.api.requests import Launch
 
 # What `--disable` can turn off.
 MECHANISMS = {

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Protocol, TypeVar
 
-from stub.targets import Region
+from stub.targets.formats.maps import Region
 
 PAGE = mmap.PAGESIZE
 EVERYWHERE = range(1 << 64)

@@ -5,7 +5,7 @@ from stub.monitor import command
 from stub.rsp.client import ServerState
 from stub.rsp.framing import frame
 from stub.rsp.session import Session
-from stub.targets.requests import Launch, Policy
+from stub.targets.api.requests import Launch, Policy
 
 
 def output(text):

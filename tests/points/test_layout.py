@@ -6,10 +6,10 @@ from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 
 import pytest
 
-from stub.targets import Region
+from stub.targets.api.requests import Point, PointKind
+from stub.targets.formats.maps import Region
 from stub.targets.linux.points.layout import EVERY_RIGHT, Guard, Patch, lay_out, unguarded
 from stub.targets.linux.points.records import Record
-from stub.targets.requests import Point, PointKind
 from stub.targets.spans import PAGE
 
 PAGES = 24

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from stub.targets import Region
+from stub.targets.formats.maps import Region
 from stub.targets.spans import EVERYWHERE, PAGE, allows, common, holding, overlapping, pages, span
 
 

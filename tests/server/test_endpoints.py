@@ -14,8 +14,8 @@ from trio.testing import wait_all_tasks_blocked
 
 from stub.server.access import build_access
 from stub.server.address import parse_address
-from stub.server.admission import MAX_SILENT, MAX_WARNINGS, opens_like_protocol
 from stub.server.endpoints import EndpointError, open_endpoint
+from stub.server.socket_endpoint import MAX_SILENT, MAX_WARNINGS, opens_like_protocol
 
 HELLO = b"+$qSupported:multiprocess+#c6"
 STRANGER = 54321

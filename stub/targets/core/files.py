@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from stub.targets import File
-from stub.targets.linux.files import OpenFile, ProcessFiles
+from stub.targets.api.target import File
+from stub.targets.files.process_files import OpenFile, ProcessFiles
 
 
 class CoreFiles:

@@ -5,10 +5,11 @@ import os
 from bisect import bisect_right
 from collections.abc import Mapping
 
-from stub.targets import Region, TargetError
+from stub.targets import TargetError
 from stub.targets.core.builds import FIRST_PAGE, fingerprint, segments_in
 from stub.targets.core.dump import Dump, FileMapping
 from stub.targets.elf.headers import PT_LOAD
+from stub.targets.formats.maps import Region
 from stub.targets.spans import holding
 
 _MAX_OFFSET = 1 << 62

@@ -7,19 +7,20 @@ from functools import cached_property
 from typing import NoReturn
 
 from stub.diagnostics import warn
-from stub.targets import PointReport, Region, TargetError
-from stub.targets.activity import BlockedCall, Count, call_in_registers
+from stub.targets import TargetError
+from stub.targets.api.abilities import PointReport
+from stub.targets.api.activity import BlockedCall, Count, call_in_registers
+from stub.targets.api.requests import Point, Script, ThreadId
 from stub.targets.arch import Architecture
 from stub.targets.arch.host import UnsupportedCpu, saved_architecture
 from stub.targets.arch.registers import NT_PRSTATUS, Register
 from stub.targets.core.dump import NT_SIGINFO, Dump, SavedThread
 from stub.targets.core.files import CoreFiles
 from stub.targets.core.memory import CoreMemory
-from stub.targets.linux.procfs import format_maps
+from stub.targets.formats.maps import Region, format_maps
 from stub.targets.loader.auxv import AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR, read_auxv
 from stub.targets.loader.libraries import first_export, loaded_files
 from stub.targets.loader.memory import Memory
-from stub.targets.requests import Point, Script, ThreadId
 
 
 def refuse(doing: str) -> NoReturn:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from stub.diagnostics import say, signal_name
-from stub.targets import FileSystem, Table, TargetError
+from stub.targets import TargetError
+from stub.targets.api.abilities import Table
+from stub.targets.api.requests import EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
+from stub.targets.api.stops import Signalled, Stop
+from stub.targets.api.target import FileSystem
 from stub.targets.core.dump import open_dump
 from stub.targets.core.process import CoreProcess, CoreThread, refuse
-from stub.targets.requests import EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
-from stub.targets.stops import Signalled, Stop
 
 
 class CoreTarget:
@@ -53,7 +55,7 @@ class CoreTarget:
 
     kill = detach
 
-    def workshop(self, pid: int) -> NoReturn:
+    def stopped(self, pid: int) -> NoReturn:
         refuse("change code")
 
     def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:

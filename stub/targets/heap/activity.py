@@ -11,7 +11,8 @@ from contextlib import suppress
 from functools import cached_property
 from mmap import PROT_EXEC
 
-from stub.targets import TargetError, Thread
+from stub.targets import TargetError
+from stub.targets.api.target import Thread
 from stub.targets.heap.arenas import Arena
 from stub.targets.heap.layout import HeapMemory
 from stub.targets.heap.library import Libc

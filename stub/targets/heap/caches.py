@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from stub.targets import TargetError, Thread
+from stub.targets import TargetError
+from stub.targets.api.target import Thread
 from stub.targets.heap.arenas import Arena
 from stub.targets.heap.blocks import Blocks
 from stub.targets.heap.damage import Damage

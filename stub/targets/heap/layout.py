@@ -4,7 +4,8 @@ from functools import lru_cache
 from mmap import PROT_WRITE
 from typing import Literal
 
-from stub.targets import Process, TargetError
+from stub.targets import TargetError
+from stub.targets.api.target import Process
 from stub.targets.loader.auxv import AT_PAGESZ, read_auxv
 from stub.targets.loader.memory import Memory
 from stub.targets.spans import holding

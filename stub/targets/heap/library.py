@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 
-from stub.targets import Region, TargetError
+from stub.targets import TargetError
 from stub.targets.elf.headers import PT_INTERP
+from stub.targets.formats.maps import Region
 from stub.targets.heap.layout import NEWEST_GLIBC, OLDEST_GLIBC, HeapMemory
 from stub.targets.loader.auxv import AT_ENTRY
 from stub.targets.loader.facts import file_facts

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from mmap import PROT_READ
 
-from stub.targets import Region
+from stub.targets.formats.maps import Region
 from stub.targets.heap import Progress
 from stub.targets.heap.arenas import Parameters
 from stub.targets.heap.damage import Damage, Kind, bad_header

@@ -1,6 +1,6 @@
 """A stopped thread's registers as numbers."""
 
-from stub.targets import Thread
+from stub.targets.api.target import Thread
 
 
 def general_words(thread: Thread) -> list[int]:

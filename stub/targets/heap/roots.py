@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from mmap import PROT_READ, PROT_WRITE
 from typing import NamedTuple
 
-from stub.targets import Region, Thread
+from stub.targets.api.target import Thread
+from stub.targets.formats.maps import Region
 from stub.targets.heap.layout import HeapMemory
 from stub.targets.heap.mapped import is_anonymous
 from stub.targets.heap.registers import general_words, stack_pointer

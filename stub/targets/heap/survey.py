@@ -5,7 +5,8 @@ from functools import cached_property
 from mmap import PROT_WRITE
 from typing import NamedTuple
 
-from stub.targets import Process, TargetError, Thread
+from stub.targets import TargetError
+from stub.targets.api.target import Process, Thread
 from stub.targets.heap import Progress
 from stub.targets.heap.activity import Activity
 from stub.targets.heap.arenas import Arena, find_arenas

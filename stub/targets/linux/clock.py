@@ -2,7 +2,7 @@
 
 import time
 
-from stub.targets.activity import BlockedCall
+from stub.targets.api.activity import BlockedCall
 
 
 class ThreadClock:

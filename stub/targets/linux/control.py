@@ -7,6 +7,8 @@ from signal import SIGINT
 
 from stub.diagnostics import warn
 from stub.targets import TargetError
+from stub.targets.api.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
+from stub.targets.api.stops import Execed, NothingRunning, Signalled, Spawned, Stop
 from stub.targets.linux import ptrace, starting
 from stub.targets.linux.events import interpret
 from stub.targets.linux.family import CONTINUE, Family
@@ -17,8 +19,6 @@ from stub.targets.linux.sleepers import Sleepers
 from stub.targets.linux.space import AddressSpace
 from stub.targets.linux.status import ENDINGS, Event, Status
 from stub.targets.linux.thread import LinuxThread, Place
-from stub.targets.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
-from stub.targets.stops import Execed, NothingRunning, Signalled, Spawned, Stop
 
 _FAMILY_EVENTS = (*ENDINGS, Event.FORK, Event.VFORK, Event.CLONE, Event.EXEC, Event.VFORK_DONE)
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from stub.targets import TargetError
-from stub.targets.activity import Count
+from stub.targets.api.activity import Count
 from stub.targets.linux import proc_counts
 from stub.targets.linux.perf_events import (
     HARDWARE,

@@ -2,6 +2,14 @@
 
 from signal import SIGILL, SIGSEGV, SIGTRAP
 
+from stub.targets.api.requests import PointKind, Policy
+from stub.targets.api.stops import (
+    BreakpointHit,
+    Signalled,
+    Stop,
+    SyscallReached,
+    ThreadCreated,
+)
 from stub.targets.arch.triggers import Trigger
 from stub.targets.linux import ptrace, siginfo
 from stub.targets.linux.hits import is_client_step, on_breakpoint, on_hits, on_step
@@ -11,14 +19,6 @@ from stub.targets.linux.points.triggers import PerfTriggers
 from stub.targets.linux.status import Event, Status
 from stub.targets.linux.stepping import hide_step_flag, settled_status
 from stub.targets.linux.thread import LinuxThread, Place
-from stub.targets.requests import PointKind, Policy
-from stub.targets.stops import (
-    BreakpointHit,
-    Signalled,
-    Stop,
-    SyscallReached,
-    ThreadCreated,
-)
 
 
 def interpret(thread: LinuxThread, status: Status, policy: Policy) -> list[Stop]:

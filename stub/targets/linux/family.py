@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stub.targets import TargetError
+from stub.targets.api.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
+from stub.targets.api.stops import Execed, ProcessEnded, Spawned, Stop, ThreadExited, VforkDone
 from stub.targets.arch.host import architecture_for
 from stub.targets.linux import libc, procfs, ptrace
 from stub.targets.linux.options import Options
@@ -16,8 +18,6 @@ from stub.targets.linux.space import AddressSpace
 from stub.targets.linux.status import Event, Status
 from stub.targets.linux.thread import LinuxThread, Place, name_call
 from stub.targets.linux.tracer import Tracer
-from stub.targets.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
-from stub.targets.stops import Execed, ProcessEnded, Spawned, Stop, ThreadExited, VforkDone
 
 CONTINUE = Action(EVERY_THREAD, Motion.CONTINUE)
 _CLONE_VM = 0x100

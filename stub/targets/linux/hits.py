@@ -1,12 +1,12 @@
 """Which stops follow when a thread reaches a breakpoint, touches watched memory or ends a step."""
 
+from stub.targets.api.requests import Motion, Policy, Script
+from stub.targets.api.stops import BreakpointHit, Stepped, Stop, WatchHit, WatchpointHit
 from stub.targets.arch.triggers import Trigger, TriggerKind
 from stub.targets.linux.points import watches
 from stub.targets.linux.points.records import Agent
 from stub.targets.linux.points.scripts import should_stop
 from stub.targets.linux.thread import LinuxThread
-from stub.targets.requests import Motion, Policy, Script
-from stub.targets.stops import BreakpointHit, Stepped, Stop, WatchHit, WatchpointHit
 
 
 def on_breakpoint(thread: LinuxThread, address: int) -> list[Stop]:

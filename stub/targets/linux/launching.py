@@ -9,11 +9,11 @@ from typing import NoReturn
 
 from stub.diagnostics import warn
 from stub.targets import TargetError
+from stub.targets.api.requests import Launch
 from stub.targets.linux import libc, procfs, ptrace
 from stub.targets.linux.attaching import explain_refusal
 from stub.targets.linux.process import trace_options
 from stub.targets.linux.status import Event, decode
-from stub.targets.requests import Launch
 
 
 class Launcher:

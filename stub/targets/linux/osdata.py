@@ -12,7 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from stub.targets import Table, TargetError
+from stub.targets import TargetError
+from stub.targets.api.abilities import Table
 from stub.targets.linux import procfs
 
 _Rows = Iterable[Iterable[object]]

@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from signal import SIGINT, SIGKILL, SIGTRAP
 
+from stub.targets.api.requests import Policy
+from stub.targets.api.stops import Signalled
 from stub.targets.linux import ptrace, siginfo
 from stub.targets.linux.control import RunControl
 from stub.targets.linux.family import Family
@@ -13,8 +15,6 @@ from stub.targets.linux.process import LinuxProcess
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.requeuing import requeue_signals
 from stub.targets.linux.thread import LinuxThread, Place
-from stub.targets.requests import Policy
-from stub.targets.stops import Signalled
 
 
 def detach(family: Family, control: RunControl, policy: Policy, process: LinuxProcess) -> None:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING
 
-from stub.targets import PointReport, Region, TargetError
-from stub.targets.activity import Count
+from stub.targets import TargetError
+from stub.targets.api.abilities import PointReport
+from stub.targets.api.activity import Count
+from stub.targets.api.requests import Point, Script
 from stub.targets.arch import Architecture
+from stub.targets.files.process_files import ProcessFiles
+from stub.targets.formats.maps import Region
 from stub.targets.linux import procfs, ptrace
-from stub.targets.linux.files import ProcessFiles
 from stub.targets.linux.points.forced import SignalActions
 from stub.targets.linux.space import AddressSpace
 from stub.targets.linux.thread import LinuxThread
-from stub.targets.requests import Point, Script
 
 if TYPE_CHECKING:
     from stub.targets.linux.counters import Tally

@@ -1,19 +1,12 @@
 """What /proc says about a thread. `/proc/TID` works for any thread, not only a leader."""
 
-import mmap
 import os
-from collections.abc import Iterable
 from functools import lru_cache
 from io import FileIO
 from itertools import repeat
 
-from stub.targets import Region, TargetError
-
-_RIGHTS = ((b"r", mmap.PROT_READ), (b"w", mmap.PROT_WRITE), (b"x", mmap.PROT_EXEC))
-_PROTECTIONS = {
-    b"".join(letter if bits & flag else b"-" for letter, flag in _RIGHTS): bits for bits in range(8)
-}
-_LETTERS = {bits: letters for letters, bits in _PROTECTIONS.items()}
+from stub.targets import TargetError
+from stub.targets.formats.maps import Region, parse_maps
 
 # Places in `stat_fields`.
 MINOR_FAULTS, MAJOR_FAULTS, USER_TICKS, SYSTEM_TICKS, START_TIME = 7, 9, 11, 12, 19
@@ -110,23 +103,4 @@ def blocked_call(tid: int) -> tuple[int, ...] | None:
 
 
 def regions(tid: int) -> list[Region]:
-    found = []
-    for line in read(tid, "maps").split(b"\n")[:-1]:
-        span, rights, offset, _, _, *path = line.split(None, 5)
-        start, _, end = span.partition(b"-")
-        protection, shared = _PROTECTIONS[rights[:3]], rights.endswith(b"s")
-        found.append(
-            Region(
-                int(start, 16), int(end, 16), protection, shared, int(offset, 16), b"".join(path)
-            )
-        )
-    return found
-
-
-def format_maps(regions: Iterable[Region]) -> bytes:
-    """The `maps` file of a process that is no more."""
-    return b"".join(
-        b"%08x-%08x %bp %08x 00:00 0 %b\n"
-        % (start, end, _LETTERS[protection], offset, path.replace(b"\n", b"\\012"))
-        for start, end, protection, _, offset, path in regions
-    )
+    return parse_maps(read(tid, "maps"))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from mmap import PROT_WRITE
 from typing import TYPE_CHECKING
 
+from stub.targets.api.requests import Action, Point, PointKind
 from stub.targets.linux.points.records import Record
 from stub.targets.linux.thread import LinuxThread
-from stub.targets.requests import Action, Point, PointKind
 from stub.targets.spans import holding
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from collections import deque
 
+from stub.targets.api.requests import Motion
+from stub.targets.api.stops import BreakpointHit, Stepped, Stop, WatchpointHit
 from stub.targets.linux.thread import LinuxThread
-from stub.targets.requests import Motion
-from stub.targets.stops import BreakpointHit, Stepped, Stop, WatchpointHit
 
 
 class Reports:

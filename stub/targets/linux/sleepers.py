@@ -6,8 +6,8 @@ start them. No thread starves: all are woken at least once in a fixed multiple o
 
 import time
 
+from stub.targets.api.requests import Motion
 from stub.targets.linux.thread import MANY_THREADS, LinuxThread
-from stub.targets.requests import Motion
 
 _STARTS_PER_WAKE = 30
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 from mmap import PROT_EXEC
 from typing import TYPE_CHECKING
 
-from stub.targets import Region, TargetError
+from stub.targets import TargetError
 from stub.targets.arch import Architecture
+from stub.targets.formats.maps import Region
 from stub.targets.linux import procfs
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.memory import Memory

@@ -7,19 +7,20 @@ from signal import SIGTRAP
 from typing import TYPE_CHECKING
 
 from stub.diagnostics import say
-from stub.targets import FileSystem, Table, TargetError
+from stub.targets import TargetError
+from stub.targets.api.abilities import StoppedProcess, Table
+from stub.targets.api.requests import EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
+from stub.targets.api.stops import Signalled, Stepped, Stop
+from stub.targets.api.target import FileSystem
 from stub.targets.arch.host import host_architecture
+from stub.targets.files.process_files import ProcessFiles
 from stub.targets.linux import attaching, parting, usage
 from stub.targets.linux.control import RunControl
 from stub.targets.linux.family import Family
-from stub.targets.linux.files import ProcessFiles
 from stub.targets.linux.launching import Launcher
 from stub.targets.linux.options import Options
 from stub.targets.linux.process import LinuxProcess
 from stub.targets.linux.thread import LinuxThread, Place
-from stub.targets.requests import EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
-from stub.targets.stops import Signalled, Stepped, Stop
-from stub.targets.workshop import Workshop
 
 if TYPE_CHECKING:
     from stub.targets.linux.tracing.runs import LinuxTracing
@@ -109,7 +110,7 @@ class LinuxTarget:
     def kill(self, pid: int) -> None:
         parting.kill(self._family, self._control, self._process(pid))
 
-    def workshop(self, pid: int) -> AbstractContextManager[Workshop]:
+    def stopped(self, pid: int) -> AbstractContextManager[StoppedProcess]:
         from stub.targets.linux.workshop import workshop
 
         return workshop(self._control, self._process(pid))

@@ -11,14 +11,14 @@ from signal import SIGSTOP, SIGTRAP, SIGTSTP, SIGTTIN, SIGTTOU
 from typing import TYPE_CHECKING, NamedTuple
 
 from stub.targets import TargetError
-from stub.targets.activity import BlockedCall, Usage
+from stub.targets.api.activity import BlockedCall, Usage
+from stub.targets.api.requests import Action, Motion, ThreadId
+from stub.targets.api.stops import BreakpointHit, Signalled, Stepped, Stop, WatchpointHit
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 from stub.targets.linux import procfs, ptrace, siginfo
 from stub.targets.linux.clock import ThreadClock
 from stub.targets.linux.outbox import Outbox, Signal
-from stub.targets.requests import Action, Motion, ThreadId
-from stub.targets.stops import BreakpointHit, Signalled, Stepped, Stop, WatchpointHit
 
 if TYPE_CHECKING:
     from stub.targets.linux.points.triggers import ThreadTriggers

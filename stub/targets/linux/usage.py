@@ -13,10 +13,10 @@ from contextlib import suppress
 from heapq import nsmallest
 
 from stub.targets import TargetError
-from stub.targets.activity import BlockedCall, Usage, call_in_registers
+from stub.targets.api.activity import BlockedCall, Usage, call_in_registers
+from stub.targets.api.stops import BreakpointHit, Stepped
 from stub.targets.linux import procfs
 from stub.targets.linux.thread import NO_CALL, LinuxThread, Place
-from stub.targets.stops import BreakpointHit, Stepped
 
 _TICK = 1 / os.sysconf("SC_CLK_TCK")
 # So that a round delays the next stop by a fraction of a millisecond at most.

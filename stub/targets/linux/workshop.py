@@ -4,7 +4,9 @@ import mmap
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from stub.targets import TargetError, Thread
+from stub.targets import TargetError
+from stub.targets.api.abilities import Caller
+from stub.targets.api.target import Thread
 from stub.targets.linux.calling import calling
 from stub.targets.linux.control import RunControl
 from stub.targets.linux.injection import Injector, injecting
@@ -16,7 +18,6 @@ from stub.targets.linux.rehearsal import rehearsing
 from stub.targets.linux.scratch import map_anonymous, map_file, memory_file
 from stub.targets.linux.thread import LinuxThread
 from stub.targets.spans import EVERYWHERE, PAGE, common
-from stub.targets.workshop import Caller
 
 
 class LinuxWorkshop:
@@ -31,7 +32,7 @@ class LinuxWorkshop:
     def calling(self, thread: Thread) -> AbstractContextManager[Caller]:
         return calling(self._disarmed(thread))
 
-    def rehearsing(self, thread: Thread) -> AbstractContextManager[Caller]:
+    def calling_in_fork(self, thread: Thread) -> AbstractContextManager[Caller]:
         return rehearsing(self._disarmed(thread))
 
     def map_code(self, near: int, reach: int) -> int:

@@ -1,6 +1,6 @@
 """The auxiliary vector: what the kernel told a program about itself at exec."""
 
-from stub.targets import Process
+from stub.targets.api.target import Process
 from stub.targets.loader.memory import Memory
 
 AT_PHDR = 3

@@ -4,7 +4,8 @@ import os
 from contextlib import closing
 from typing import NamedTuple
 
-from stub.targets import File, TargetError
+from stub.targets import TargetError
+from stub.targets.api.target import File
 from stub.targets.elf.headers import read_header
 from stub.targets.elf.sections import Sections
 from stub.targets.loader.memory import Memory

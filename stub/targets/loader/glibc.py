@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from functools import lru_cache
 from typing import NamedTuple, cast
 
-from stub.targets import Process, TargetError
+from stub.targets import TargetError
+from stub.targets.api.target import Process
 from stub.targets.loader.libraries import Library
 from stub.targets.loader.memory import Memory
 from stub.targets.loader.symbols import ExportedSymbols

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from stub.targets import Process, Region, TargetError
+from stub.targets import TargetError
+from stub.targets.api.target import Process
 from stub.targets.elf.headers import PT_DYNAMIC, PT_INTERP
+from stub.targets.formats.maps import Region
 from stub.targets.loader.auxv import AT_BASE, AT_ENTRY, read_auxv
 from stub.targets.loader.facts import file_facts
 from stub.targets.loader.image import DT_SONAME, dynamic_entries, image_at, main_image

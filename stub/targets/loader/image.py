@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stub.targets import Region, TargetError
+from stub.targets import TargetError
 from stub.targets.elf import BadElf
 from stub.targets.elf.headers import PT_LOAD, PT_PHDR, Header, read_header, read_segment_table
+from stub.targets.formats.maps import Region
 from stub.targets.loader.auxv import AT_ENTRY, AT_PAGESZ, AT_PHDR, AT_PHNUM, read_auxv
 from stub.targets.loader.memory import Memory
 from stub.targets.spans import holding

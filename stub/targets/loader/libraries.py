@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from stub.targets import Process, TargetError
+from stub.targets import TargetError
+from stub.targets.api.target import Process
 from stub.targets.loader.image import main_image
 from stub.targets.loader.memory import Memory
 from stub.targets.loader.rendezvous import Rendezvous, debug_slot, namespaces

@@ -3,7 +3,8 @@
 import struct
 from itertools import takewhile
 
-from stub.targets import Process, TargetError
+from stub.targets import TargetError
+from stub.targets.api.target import Process
 
 _PATH_MAX = 4096
 

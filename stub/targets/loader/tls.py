@@ -4,7 +4,8 @@ A thread's "dynamic thread vector" (dtv) points to its block for each module: ea
 that has thread-local variables.
 """
 
-from stub.targets import TargetError, Thread
+from stub.targets import TargetError
+from stub.targets.api.target import Thread
 from stub.targets.elf.headers import PT_TLS
 from stub.targets.loader.glibc import GlibcTls, describe_glibc
 from stub.targets.loader.image import image_at, main_image

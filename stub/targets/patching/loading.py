@@ -1,14 +1,15 @@
-"""Has the program's own `dlopen` load a library, once a rehearsal has shown that it can."""
+"""Has the program's own `dlopen` load a library, after a trial run in a fork."""
 
 import os
 from typing import NamedTuple
 
-from stub.targets import Process, TargetError, Thread
+from stub.targets import TargetError
+from stub.targets.api.abilities import Caller, StoppedProcess
+from stub.targets.api.target import Process, Thread
 from stub.targets.loader.auxv import AT_BASE, read_auxv
 from stub.targets.loader.libraries import first_export, loaded_files
 from stub.targets.loader.memory import Memory
 from stub.targets.spans import holding
-from stub.targets.workshop import Caller, Workshop
 
 _ERRNO_SIZE = 4
 _LONGEST_MESSAGE = 4096
@@ -42,15 +43,17 @@ def check_not_replaced(process: Process, path: bytes) -> None:
         raise TargetError(f"cannot load {os.fsdecode(path)}: {_EARLIER_BUILD}")
 
 
-def load(shop: Workshop, runtime: Runtime, path: bytes, image: list[tuple[int, bytes]]) -> int:
+def load(
+    stopped: StoppedProcess, runtime: Runtime, path: bytes, image: list[tuple[int, bytes]]
+) -> int:
     """Return the library's load bias. `image` is what its constant segments should hold."""
-    memory, thread = Memory(shop.process), _fit_thread(shop, runtime)
+    memory, thread = Memory(stopped.process), _fit_thread(stopped, runtime)
     try:
-        with shop.rehearsing(thread) as caller:
+        with stopped.calling_in_fork(thread) as caller:
             _check_image(caller, _open(memory, caller, runtime, path), image)
     except TargetError as error:
         raise TargetError(f"cannot load {os.fsdecode(path)}: {error}") from None
-    with shop.calling(thread) as caller:
+    with stopped.calling(thread) as caller:
         errno_address = caller.call(runtime.errno_location)
         errno = caller.read(errno_address, _ERRNO_SIZE)
         try:
@@ -61,7 +64,7 @@ def load(shop: Workshop, runtime: Runtime, path: bytes, image: list[tuple[int, b
                 f"and may have left the loader locked: {error}"
             ) from None
         finally:
-            shop.process.write_memory(errno_address, errno)
+            stopped.process.write_memory(errno_address, errno)
 
 
 def _open(memory: Memory, caller: Caller, runtime: Runtime, path: bytes) -> int:
@@ -79,9 +82,9 @@ def _check_image(caller: Caller, bias: int, image: list[tuple[int, bytes]]) -> N
         raise TargetError(_EARLIER_BUILD)
 
 
-def _fit_thread(shop: Workshop, runtime: Runtime) -> Thread:
+def _fit_thread(stopped: StoppedProcess, runtime: Runtime) -> Thread:
     """One that is not half way through the loader or the allocator, which it would re-enter."""
-    process = shop.process
+    process = stopped.process
     regions = process.regions()
 
     def file_at(address: int) -> bytes | None:
@@ -89,11 +92,11 @@ def _fit_thread(shop: Workshop, runtime: Runtime) -> Thread:
         return region.path if region else None
 
     delicate = {file_at(address) for address in (*runtime, read_auxv(process).get(AT_BASE, 0))}
-    for thread in shop.threads:
+    for thread in stopped.threads:
         if file_at(thread.get(process.arch.pc)) not in delicate:
             return thread
-    for thread in shop.threads:
-        if shop.is_waiting(thread):
+    for thread in stopped.threads:
+        if stopped.is_waiting(thread):
             return thread
     raise TargetError(
         "every thread is busy in the C library, the allocator or the loader, so none can load "

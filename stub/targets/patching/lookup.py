@@ -4,7 +4,8 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from mmap import PROT_EXEC
 
-from stub.targets import Process, TargetError
+from stub.targets import TargetError
+from stub.targets.api.target import Process
 from stub.targets.loader.libraries import Library, first_export, loaded_files
 from stub.targets.loader.memory import Memory
 from stub.targets.patching.choices import Choice

@@ -8,7 +8,8 @@ from contextlib import closing, contextmanager
 from mmap import PROT_WRITE
 from typing import NamedTuple
 
-from stub.targets import File, Process, TargetError
+from stub.targets import TargetError
+from stub.targets.api.target import File, Process
 from stub.targets.arch import Architecture
 from stub.targets.elf import BadElf, read_part
 from stub.targets.elf.headers import ET_DYN, PT_LOAD, read_header, read_segments

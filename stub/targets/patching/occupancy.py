@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from stub.targets import Process, TargetError, Thread
+from stub.targets import TargetError
+from stub.targets.api.abilities import StoppedProcess
+from stub.targets.api.target import Process, Thread
 from stub.targets.loader.memory import Memory
 from stub.targets.spans import bounds, holding, span
-from stub.targets.workshop import Workshop
 
 _LARGEST_STACK = 256 << 20
 _SMALLEST_SIGNAL_STACK = 2048
@@ -30,18 +31,18 @@ def code_of(label: str, extents: Sequence[range]) -> list[Code]:
     return [Code(label, extent, index == 0) for index, extent in enumerate(extents)]
 
 
-def check_vacant(shop: Workshop, codes: Sequence[Code]) -> None:
+def check_vacant(stopped: StoppedProcess, codes: Sequence[Code]) -> None:
     """Raise TargetError, naming a thread, unless all the code is out of use."""
-    process = shop.process
+    process = stopped.process
     arch, mask = process.arch, process.arch.linkage.address_mask
-    for thread in shop.threads:
+    for thread in stopped.threads:
         pc = thread.get(arch.pc)
         for code in codes:
             if pc in code.extent:
                 raise TargetError(f"{_describe(thread)} is inside {code.label}, at {pc:#x}")
     returns = {_return_addresses(process, code): code.label for code in codes}
     hull = range(min(each.start for each in returns), max(each.stop for each in returns))
-    for thread in shop.threads:
+    for thread in stopped.threads:
         suspects = (w & mask for words in _words(thread) for w in words if w & mask in hull)
         for word, (addresses, label) in product(suspects, returns.items()):
             if word in addresses:

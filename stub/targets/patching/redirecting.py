@@ -4,7 +4,9 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from stub.targets import Process, TargetError
+from stub.targets import TargetError
+from stub.targets.api.abilities import StoppedProcess
+from stub.targets.api.target import Process
 from stub.targets.loader.memory import Memory
 from stub.targets.patching.choices import Choice
 from stub.targets.patching.ledger import Ledger, Redirection, read_ledger, write_ledger
@@ -13,14 +15,13 @@ from stub.targets.patching.lookup import find_functions
 from stub.targets.patching.objects import Function, open_object
 from stub.targets.patching.occupancy import Code, check_vacant, code_of
 from stub.targets.spans import common, span
-from stub.targets.workshop import Workshop
 
 _LONGEST_JUMP = 32
 
 
-def apply(shop: Workshop, path: bytes, choices: Sequence[Choice]) -> list[Function]:
+def apply(stopped: StoppedProcess, path: bytes, choices: Sequence[Choice]) -> list[Function]:
     """Return the functions that have been replaced."""
-    process = shop.process
+    process = stopped.process
     path = os.path.abspath(path)  # the loader would search for a bare name
     ledger = read_ledger(process.regions(), process.read_memory)
     check_not_replaced(process, path)
@@ -33,40 +34,40 @@ def apply(shop: Workshop, path: bytes, choices: Sequence[Choice]) -> list[Functi
     kept = tuple(patch for patch in ledger.patches if patch.is_in_place(process.read_memory))
     for index, old in enumerate(olds):
         _check_patchable(process, old, kept, olds[:index])
-    check_vacant(shop, [code for old in olds for code in code_of(f"'{old.name}'", old.extents)])
+    check_vacant(stopped, [code for old in olds for code in code_of(f"'{old.name}'", old.extents)])
 
-    bias = load(shop, runtime, path, image)
+    bias = load(stopped, runtime, path, image)
     ledger = Ledger(kept, tuple(dict.fromkeys((*ledger.libraries, bias))))
-    write_ledger(shop, ledger)
+    write_ledger(stopped, ledger)
     with ExitStack() as undo:
         pairs = zip(olds, news, strict=True)
-        patches = [_prepare(shop, old, new.moved(bias), undo) for old, new in pairs]
+        patches = [_prepare(stopped, old, new.moved(bias), undo) for old, new in pairs]
         # The record goes first, so that no jump is ever without one.
-        write_ledger(shop, ledger._replace(patches=(*kept, *patches)))
-        undo.callback(write_ledger, shop, ledger)
+        write_ledger(stopped, ledger._replace(patches=(*kept, *patches)))
+        undo.callback(write_ledger, stopped, ledger)
         for patch in patches:
             _overwrite(process, patch.address, patch.code, undo)
         undo.pop_all()
     return olds
 
 
-def revert(shop: Workshop, choices: Sequence[Choice]) -> list[Redirection]:
+def revert(stopped: StoppedProcess, choices: Sequence[Choice]) -> list[Redirection]:
     """The library stays loaded: the program may hold pointers into it."""
-    process = shop.process
+    process = stopped.process
     ledger = read_ledger(process.regions(), process.read_memory)
     chosen = list(dict.fromkeys(_applied(choice, ledger) for choice in choices))
     in_place = [patch for patch in chosen if patch.is_in_place(process.read_memory)]
     if in_place:
-        check_vacant(shop, [code for patch in in_place for code in _new_code(patch)])
+        check_vacant(stopped, [code for patch in in_place for code in _new_code(patch)])
     with ExitStack() as undo:
         for patch in in_place:
             _overwrite(process, patch.address, patch.original, undo)
         others = tuple(patch for patch in ledger.patches if patch not in chosen)
-        write_ledger(shop, ledger._replace(patches=others))
+        write_ledger(stopped, ledger._replace(patches=others))
         undo.pop_all()
     for patch in in_place:
         if patch.trampoline:
-            shop.unmap_code(patch.trampoline)
+            stopped.unmap_code(patch.trampoline)
     return chosen
 
 
@@ -106,14 +107,14 @@ def _entry_code(process: Process, old: Function, target: int) -> bytes:
     return landing + linkage.jump(old.body.start + len(landing), target)
 
 
-def _prepare(shop: Workshop, old: Function, new: Function, undo: ExitStack) -> Redirection:
-    process, linkage = shop.process, shop.process.arch.linkage
+def _prepare(stopped: StoppedProcess, old: Function, new: Function, undo: ExitStack) -> Redirection:
+    process, linkage = stopped.process, stopped.process.arch.linkage
     if new.body == old.body:
         raise TargetError(f"'{old.name}' would be redirected to itself")
     code, trampoline = _entry_code(process, old, new.body.start), 0
     if len(code) > len(old.body):
-        trampoline = shop.map_code(old.body.start, linkage.near_reach - _LONGEST_JUMP)
-        undo.callback(shop.unmap_code, trampoline)
+        trampoline = stopped.map_code(old.body.start, linkage.near_reach - _LONGEST_JUMP)
+        undo.callback(stopped.unmap_code, trampoline)
         process.write_memory(trampoline, linkage.jump(trampoline, new.body.start))
         code = _entry_code(process, old, trampoline)
     original = Memory(process).read(old.body.start, len(code))

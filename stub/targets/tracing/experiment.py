@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
-from stub.targets import TargetError, Thread
+from stub.targets import TargetError
+from stub.targets.api.target import Thread
 from stub.targets.arch import Architecture
 from stub.targets.tracing import (
     Cause,

@@ -4,7 +4,8 @@ import time
 from collections.abc import Mapping, MutableMapping
 from contextlib import suppress
 
-from stub.targets import TargetError, Thread
+from stub.targets import TargetError
+from stub.targets.api.target import Thread
 from stub.targets.bytecode import Unreadable, fetch, low_bits
 from stub.targets.bytecode.decode import decode
 from stub.targets.bytecode.interpret import evaluate

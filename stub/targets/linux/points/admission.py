@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from stub.diagnostics import warn
 from stub.targets import TargetError
+from stub.targets.api.requests import PointKind
 from stub.targets.linux.points.layout import is_shared
 from stub.targets.linux.points.records import Record
 from stub.targets.loader.hooks import is_debugger_hook
-from stub.targets.requests import PointKind
 from stub.targets.spans import holding
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import mmap
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from stub.targets import Region
 from stub.targets.arch.pads import NoPad, Site
+from stub.targets.formats.maps import Region
 from stub.targets.linux.injection import Injector
 from stub.targets.linux.scratch import map_anonymous
 from stub.targets.spans import common, pages, span

@@ -7,10 +7,10 @@ from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 from operator import attrgetter
 from typing import NamedTuple
 
-from stub.targets import Region
+from stub.targets.api.requests import PointKind
 from stub.targets.arch.pads import Pad
+from stub.targets.formats.maps import Region
 from stub.targets.linux.points.records import Record
-from stub.targets.requests import PointKind
 from stub.targets.spans import allows, common, holding, overlapping, pages
 
 _PATH, _SHARED = attrgetter("path"), attrgetter("shared")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from stub.diagnostics import points_log, warn
 from stub.targets import TargetError
+from stub.targets.api.requests import Point, Script
 from stub.targets.arch.pads import NoPad
 from stub.targets.arch.triggers import Trigger
 from stub.targets.bytecode.decode import decode
@@ -17,7 +18,6 @@ from stub.targets.linux.points import admission
 from stub.targets.linux.points.pads import Built, NotYet
 from stub.targets.linux.points.records import Record
 from stub.targets.linux.points.sharing import TriggerShare, need
-from stub.targets.requests import Point, Script
 from stub.targets.spans import allows, common, holding, pages, span
 
 if TYPE_CHECKING:

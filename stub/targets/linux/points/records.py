@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from stub.targets import PointReport
+from stub.targets.api.abilities import PointReport
+from stub.targets.api.requests import Point, PointKind, Script
 from stub.targets.arch.pads import Recipe
 from stub.targets.arch.triggers import Trigger
 from stub.targets.linux.points.recipes import Conditions
-from stub.targets.requests import Point, PointKind, Script
 from stub.targets.spans import span
 
 if TYPE_CHECKING:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
+from stub.targets.api.requests import PointKind
 from stub.targets.arch.triggers import Pool, Trigger, TriggerKind, TriggerModel
 from stub.targets.linux.options import Options
 from stub.targets.linux.points import triggers
 from stub.targets.linux.points.records import Record
-from stub.targets.requests import PointKind
 
 _WATCH_TRIGGERS = {
     PointKind.WRITE: TriggerKind.WRITE,

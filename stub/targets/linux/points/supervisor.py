@@ -7,6 +7,7 @@ from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 from typing import TYPE_CHECKING
 
 from stub.targets import TargetError
+from stub.targets.api.requests import PointKind
 from stub.targets.arch.instructions import LOOKAHEAD, Access
 from stub.targets.linux.points import watches
 from stub.targets.linux.points.calls import Calls
@@ -14,7 +15,6 @@ from stub.targets.linux.points.claims import PASSES, UPDATES, Claim
 from stub.targets.linux.points.footprint import ANYTHING, EVERY_MAPPING, SIGNAL_FRAME
 from stub.targets.linux.points.layout import EVERY_RIGHT
 from stub.targets.linux.thread import LinuxThread, Place
-from stub.targets.requests import PointKind
 from stub.targets.spans import holding, span
 
 if TYPE_CHECKING:

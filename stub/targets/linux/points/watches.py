@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from operator import ne
 from typing import TYPE_CHECKING, NamedTuple
 
+from stub.targets.api.requests import PointKind
 from stub.targets.arch.instructions import LOOKBACK, Access
 from stub.targets.arch.triggers import Trigger
 from stub.targets.linux.points.records import Record
 from stub.targets.linux.thread import LinuxThread
-from stub.targets.requests import PointKind
 from stub.targets.spans import common, span
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from stub.targets import TargetError
+from stub.targets.api.requests import Point, PointKind
 from stub.targets.arch.pads import NoPad
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.points import admission
@@ -17,7 +18,6 @@ from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.thread import LinuxThread
 from stub.targets.linux.tracing.planning import check_fit_for_pad, plan
 from stub.targets.linux.tracing.ring import Ring
-from stub.targets.requests import Point, PointKind
 from stub.targets.tracing import Cause, Ending, Tally, Tracepoint, TracepointReport
 from stub.targets.tracing.experiment import Experiment
 from stub.targets.tracing.plans import Plan

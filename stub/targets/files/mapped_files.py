@@ -5,8 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from stub.targets import TargetError
-from stub.targets.linux import procfs
+from stub.targets.formats.maps import parse_maps
 
 DELETED = b" (deleted)"
 
@@ -43,10 +42,10 @@ class MappedFiles:
         directory = Path(self._proc_dir())
         usage = (directory / "statm").read_bytes()
         if usage != self._usage:
-            with suppress(TargetError):  # the thread has just gone
+            with suppress(OSError):  # the thread has just gone
                 self._ranges = {
                     region.path.replace(b"\\012", b"\n"): b"%x-%x" % (region.start, region.end)
-                    for region in procfs.regions(int(directory.name))
+                    for region in parse_maps((directory / "maps").read_bytes())
                 }
                 self._usage = usage
         return self._ranges

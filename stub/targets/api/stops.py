@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from stub.targets.requests import PointKind, ThreadId
+from stub.targets.api.requests import PointKind, ThreadId
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from stub.targets.linux.mapped_files import MappedFiles
-from stub.targets.linux.paths import resolve_in_root
+from stub.targets.files.mapped_files import MappedFiles
+from stub.targets.files.paths import resolve_in_root
 
 _PROCESS_PATH = re.compile(rb"/+proc/+(?:[0-9]+|(self|thread-self))(?=/|$)")
 # A FIFO or a device must not hold up the server, nor a terminal become its own.

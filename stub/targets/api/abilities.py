@@ -4,10 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from stub.targets.api.requests import Point
 
 if TYPE_CHECKING:
-    from stub.targets import Process, Thread
+    from stub.targets.api.target import Process, Thread
+
+
+class PointReport(NamedTuple):
+    """What became of a point that the client has asked for at some time."""
+
+    point: Point
+    mechanism: str
+    hits: int
+    condition: str
+    reason: str
+
+
+class Table(NamedTuple):
+    """One `info os` listing."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
 class Caller(Protocol):
@@ -20,7 +39,7 @@ class Caller(Protocol):
         """The memory that the functions see, up to the first unreadable byte."""
 
 
-class Workshop(Protocol):
+class StoppedProcess(Protocol):
     @property
     def process(self) -> Process: ...
     @property
@@ -33,7 +52,7 @@ class Workshop(Protocol):
     def calling(self, thread: Thread) -> AbstractContextManager[Caller]:
         """Borrow a thread, and give it back with its registers, mask and system call intact."""
 
-    def rehearsing(self, thread: Thread) -> AbstractContextManager[Caller]:
+    def calling_in_fork(self, thread: Thread) -> AbstractContextManager[Caller]:
         """Call in a copy of the process that can change nothing outside itself, and is dropped."""
 
     def map_code(self, near: int, reach: int) -> int:

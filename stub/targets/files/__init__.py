@@ -1,0 +1,1 @@
+"""Access to files for the client, shared by every kind of target."""

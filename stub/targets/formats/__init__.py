@@ -1,0 +1,1 @@
+"""Formats of the kernel that live processes and core files share."""
