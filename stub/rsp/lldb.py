@@ -22,7 +22,7 @@ def _platform(arch: Architecture) -> bytes:
 def host_info(client: Client, _: bytes) -> bytes:
     client.is_lldb = True
     arch = client.process().arch if client.target.processes else host_architecture()
-    when = b"before" if arch.watch_stops_before_access else b"after"
+    when = b"before" if arch.triggers.stops_before_access else b"after"
     return _platform(arch) + b"watchpoint_exceptions_received:%b;" % when
 
 

@@ -7,8 +7,11 @@ from typing import Literal
 
 from stub.targets.arch.instructions import InstructionSet
 from stub.targets.arch.linkage import Linkage
-from stub.targets.arch.registers import Register, RegisterFile
+from stub.targets.arch.registers import RawMemory, Register, RegisterFile, RegisterValues
 from stub.targets.arch.triggers import TriggerModel
+
+# Values of `si_code` in a SIGTRAP.
+SI_USER, TRAP_BRKPT, TRAP_TRACE, TRAP_HWBKPT, SI_KERNEL = 0, 1, 2, 4, 0x80
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,19 @@ class TlsAbi:
     musl_dtv_bias: int = 0
 
 
+@dataclass(frozen=True)
+class TrapAbi:
+    """How the kernel reports traps and single steps. Ask through the methods of `Architecture`."""
+
+    # The trap instructions that debuggers and compilers put in programs.
+    instructions: tuple[bytes, ...]
+    # The `si_code` values that end a single step, and the one that a trap instruction raises.
+    step_codes: tuple[int, ...]
+    trap_code: int = TRAP_BRKPT
+    # How far past a trap instruction the PC is when the thread stops.
+    pc_advance: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Architecture:
     gdb_name: str
@@ -57,24 +73,28 @@ class Architecture:
     sp: Register
     # Sent with every stop, which saves the client from asking. They all lie in the PC's regset.
     expedited: tuple[Register, ...]
-    # No longer than the shortest instruction.
+    # The trap that trapline plants. It is no longer than the shortest instruction.
     trap: bytes
-    # The traps that debuggers and compilers put in programs, `trap` among them.
-    traps: tuple[bytes, ...]
-    # How far past a trap instruction the PC is when the thread stops.
-    trap_pc_advance: int
-    # The `si_code` of the SIGTRAP for a trap instruction, and those for a finished step.
-    trap_code: int
-    step_codes: frozenset[int]
+    trap_abi: TrapAbi
     syscalls: SyscallAbi
     linkage: Linkage
     tls: TlsAbi
     triggers: TriggerModel
-    # Both what a data trigger does and what gdb expects: gdb then steps the access by itself.
-    watch_stops_before_access: bool
     instructions: InstructionSet
     # The bytes below the stack pointer that a function may use without moving it.
     red_zone: int = 0
-    # The instructions that push the flags, and which bit of those makes the CPU step.
-    flag_pushes: tuple[bytes, ...] = ()
-    step_flag: tuple[Register, int] | None = None
+    # Removes what the kernel's single step has left where the program could see it. Call it after
+    # the step, with the code that was at the PC before.
+    hide_step: Callable[[bytes, RegisterValues, RawMemory], None] = lambda *_: None
+
+    def is_trap(self, code: bytes) -> bool:
+        """Whether `code` starts with a trap instruction, be it ours or the program's own."""
+        return code.startswith(self.trap_abi.instructions)
+
+    def trap_address(self, pc: int, si_code: int) -> int | None:
+        """The address of the trap instruction that raised a SIGTRAP, or None if none did."""
+        return pc - self.trap_abi.pc_advance if si_code == self.trap_abi.trap_code else None
+
+    def is_step_end(self, si_code: int) -> bool:
+        """Whether a SIGTRAP in a single-stepped thread means that the step is done."""
+        return si_code in self.trap_abi.step_codes

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 NT_PRSTATUS = 1
 NT_PRFPREG = 2
@@ -45,6 +45,20 @@ class Register:
             self.store(block, value)
         else:
             block[self.offset : self.offset + self.size] = value
+
+
+class RegisterValues(Protocol):
+    """The registers of a stopped thread."""
+
+    def get(self, register: Register, signed: bool = False) -> int: ...
+    def set(self, register: Register, value: int) -> None: ...
+
+
+class RawMemory(Protocol):
+    """The memory of a process as it really is, with trapline's changes showing."""
+
+    def read(self, address: int, length: int) -> bytes: ...
+    def write(self, address: int, data: bytes) -> None: ...
 
 
 class VectorType(NamedTuple):

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from stub.targets.arch.instructions import Access
-from stub.targets.arch.registers import Register
+from stub.targets.arch.registers import RegisterValues
 
 
 class TriggerKind(IntEnum):
@@ -66,9 +66,21 @@ class TriggerModel:
     ptrace: PtraceAccess | None
     # Whether a perf breakpoint reports every hit of a traced thread.
     perf_works: bool
-    # The register and bit that let a thread run past an execute trigger at its PC, once.
-    # Without one, the trigger must be disarmed for a step.
-    resume_flag: tuple[Register, int] | None = None
+    # Whether a data trigger stops the thread before the access. gdb expects the same of the CPU,
+    # and then steps the access by itself.
+    stops_before_access: bool
+    # None on a CPU where an execute trigger must be disarmed for a step to get past it.
+    set_resume_flag: Callable[[RegisterValues, bool], None] | None = None
+
+    @property
+    def can_pass(self) -> bool:
+        """Whether a thread can be told to run past an execute trigger at its PC, once."""
+        return self.set_resume_flag is not None
+
+    def set_passing(self, registers: RegisterValues, wanted: bool) -> None:
+        """Tell a thread whether to do so. This does nothing unless `can_pass` is true."""
+        if self.set_resume_flag:
+            self.set_resume_flag(registers, wanted)
 
     def pool(self, kind: TriggerKind) -> Pool:
         return self.pools[0] if kind in self.pools[0].kinds else self.pools[1]

@@ -17,7 +17,7 @@ from stub.targets.linux.interrupted import restart_if_fragile, restore_timeout, 
 from stub.targets.linux.points import watches
 from stub.targets.linux.points.triggers import PerfTriggers
 from stub.targets.linux.status import Event, Status
-from stub.targets.linux.stepping import hide_step_flag, settled_status
+from stub.targets.linux.stepping import settled_status
 from stub.targets.linux.thread import LinuxThread, Place
 
 
@@ -150,20 +150,21 @@ def _on_fault(thread: LinuxThread, info: bytes, policy: Policy) -> list[Stop] | 
 def _on_sigtrap(thread: LinuxThread, code: int, policy: Policy) -> list[Stop] | None:
     process = thread.process
     space, arch = process.space, process.arch
-    stepped = thread.stepping and code in arch.step_codes
+    stepped = thread.stepping and arch.is_step_end(code)
     if stepped or (thread.triggers and code == siginfo.TRAP_HWBKPT):
         process.signal_actions.repair(thread, SIGTRAP)
         fired = _fired_by_perf(thread) or (thread.triggers.fired() if thread.triggers else [])
         if not stepped:
             return on_hits(thread, fired, [], policy)
-        hide_step_flag(thread)
+        arch.hide_step(thread.stepped_code, thread, space.memory)
         return on_step(thread, fired, space.supervisor.step_ended(thread), policy)
-    return _on_trap(thread, policy) if code == arch.trap_code else None
+    address = arch.trap_address(thread.pc, code)
+    return None if address is None else _on_trap(thread, address, policy)
 
 
-def _on_trap(thread: LinuxThread, policy: Policy) -> list[Stop] | None:
+def _on_trap(thread: LinuxThread, address: int, policy: Policy) -> list[Stop] | None:
     process = thread.process
-    space, address = process.space, thread.pc - process.arch.trap_pc_advance
+    space = process.space
     ours = space.traps.was_planted(address) or space.pads.has_caught(address)
     if not ours and not (policy.foreign_traps and space.holds_own_trap(address)):
         return None

@@ -28,7 +28,7 @@ def on_breakpoint(thread: LinuxThread, address: int) -> list[Stop]:
         return [Stepped(thread.id)]
     if agents:
         thread.acted_at = None
-    if not (space.arch.triggers.resume_flag and all(record.triggers for record in records)):
+    if not (space.arch.triggers.can_pass and all(record.triggers for record in records)):
         thread.passing = address
     return []
 
@@ -59,7 +59,9 @@ def on_hits(
     for trigger in fired:
         if trigger.kind is TriggerKind.EXECUTE:
             at_breakpoint |= trigger.address == thread.pc
-        elif not (space.arch.watch_stops_before_access and space.supervisor.take_care_of(thread)):
+        elif not (
+            space.arch.triggers.stops_before_access and space.supervisor.take_care_of(thread)
+        ):
             hits = hits + watches.of_trigger(thread, trigger)
     stops = _watch_stops(thread, hits, policy) if hits else []
     return stops + on_breakpoint(thread, thread.pc) if at_breakpoint else stops

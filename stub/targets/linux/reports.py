@@ -36,7 +36,7 @@ class Reports:
                 self.add(thread, stop)
             elif isinstance(stop, WatchpointHit) and stop not in late:
                 # gdb takes all watchpoints out while it steps an access that has hit one.
-                thread.late_hits += [stop] * thread.process.arch.watch_stops_before_access
+                thread.late_hits += [stop] * thread.process.arch.triggers.stops_before_access
 
     def any_due(self) -> bool:
         for thread in self._threads:

@@ -74,7 +74,7 @@ class AddressSpace:
 
     def holds_own_trap(self, address: int) -> bool:
         """Whether the program's own instruction there is a trap."""
-        return self.read(address, 4).startswith(self.arch.traps)
+        return self.arch.is_trap(self.read(address, 4))
 
     def regions(self) -> Sequence[Region]:
         """The mappings, with the rights that the program gave them."""

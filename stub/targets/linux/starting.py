@@ -82,7 +82,7 @@ def _finds_sigtrap_action(space: AddressSpace, thread: LinuxThread) -> bool:
 
 
 def _makes_one_step(thread: LinuxThread) -> bool:
-    has_flag = thread.process.arch.triggers.resume_flag is not None
+    has_flag = thread.process.arch.triggers.can_pass
     return has_flag and thread.is_to_step() and not thread.outbox
 
 
@@ -109,7 +109,7 @@ def _arm(space: AddressSpace, thread: LinuxThread) -> bool:
     wanted = space.planner.triggers
     if thread.careful_steps:
         wanted = tuple(t for t in wanted if t.kind is TriggerKind.EXECUTE)
-    if thread.passing is not None and not (thread.detour or space.arch.triggers.resume_flag):
+    if thread.passing is not None and not (thread.detour or space.arch.triggers.can_pass):
         wanted = tuple(t for t in wanted if t[:2] != (TriggerKind.EXECUTE, thread.passing))
     try:
         triggers.arm(thread, wanted, space.options.perf)

@@ -16,7 +16,7 @@ def step(thread: LinuxThread, code: bytes, signal_number: int) -> None:
     space = thread.process.space
     targets = space.arch.instructions.step_targets(code, thread.pc, thread.get_named)
     if targets is None:
-        thread.pushes_flags = code.startswith(space.arch.flag_pushes)
+        thread.stepped_code = code
         space.tracer.run(thread, ptrace.SINGLESTEP, signal_number)
         return
     if any(map(space.is_shared_code, targets)):
@@ -64,17 +64,6 @@ def _step_out_of_line(thread: LinuxThread, signal_number: int) -> Status:
             return status
 
 
-def hide_step_flag(thread: LinuxThread) -> None:
-    """After a step. If the program popped flags that say to step, it would die of SIGTRAP."""
-    arch, memory = thread.process.arch, thread.process.space.memory
-    if not (thread.pushes_flags and arch.step_flag):
-        return
-    flags, bit = arch.step_flag
-    if not thread.get(flags) >> bit & 1:  # the kernel shows it only if it is the program's own
-        address = thread.get(arch.sp) + bit // 8
-        memory.write(address, bytes(b & ~(1 << bit % 8) for b in memory.read(address, 1)))
-
-
 def code_ahead(thread: LinuxThread) -> bytes:
     return thread.process.space.read(thread.pc, LOOKAHEAD)
 
@@ -82,8 +71,8 @@ def code_ahead(thread: LinuxThread) -> bytes:
 def _has_arrived(thread: LinuxThread, targets: list[int]) -> bool:
     """By our trap, or by failing to fetch it. A fault that is the program's own will come again."""
     arch, info = thread.process.arch, ptrace.get_siginfo(thread.tid)
-    if siginfo.number_and_code(info) == (SIGTRAP, arch.trap_code):
-        address = thread.pc - arch.trap_pc_advance
+    number, code = siginfo.number_and_code(info)
+    if number == SIGTRAP and (address := arch.trap_address(thread.pc, code)) is not None:
         if address in targets:
             thread.set(arch.pc, address)
         return address in targets

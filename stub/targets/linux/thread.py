@@ -93,7 +93,7 @@ class LinuxThread:
 
         # How it was last started.
         self.stepping = False
-        self.pushes_flags = False  # in that step
+        self.stepped_code = b""  # in that step
         self.entering_handler = False
         self.retired_guards = 0
         self.leashed = False  # it will stop again before it runs any code that we have not seen
@@ -223,11 +223,7 @@ class LinuxThread:
 
     def set_resume_flag(self, wanted: bool) -> None:
         """Whether to run past an execute trigger at the PC, on a CPU that can be told to."""
-        if resume_flag := self.process.arch.triggers.resume_flag:
-            flags, bit = resume_flag
-            value = self.get(flags)
-            if value >> bit & 1 != wanted:
-                self.set(flags, value ^ 1 << bit)
+        self.process.arch.triggers.set_passing(self, wanted)
 
     def is_to_step(self) -> bool:
         """Whether the client's request, or a trace, calls for a step just now."""

@@ -61,7 +61,7 @@ def test_system_calls_have_the_kernels_numbers(cpu):
 def test_calls_and_traps_are_the_assemblers(cross_assemble, cpu, call, traps):
     record = RECORDS[cpu]
     assert record.syscalls.instructions == (cross_assemble(cpu, call),)
-    assert b"".join(record.traps) == cross_assemble(cpu, traps)
+    assert b"".join(record.trap_abi.instructions) == cross_assemble(cpu, traps)
 
 
 def test_machine_code_runs_in_this_process():

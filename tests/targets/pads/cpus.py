@@ -121,7 +121,7 @@ class Cpu:
         found = dict(zip(self._order, values, strict=True))
         after = {name: found[name] & FLAGS.get(name, -1) for name in registers}
         if number == signal.SIGTRAP and not extra_flags:
-            after[self.pc] -= self.arch.trap_pc_advance
+            after[self.pc] -= self.arch.trap_abi.pc_advance
         return Stop(number, after)
 
     def step(self, registers, region):

@@ -205,7 +205,7 @@ def test_every_step_to_the_stop_rolls_back_to_the_site(cpu, assembled):
         assert pad.origins[at[cpu.pc]].testing
         assert state(cpu, cpu.roll_back(pad, at)) == start
     assert at == {**registers, cpu.pc: pad.stop}
-    reported = {**at, cpu.pc: pad.stop + cpu.arch.trap_pc_advance}
+    reported = {**at, cpu.pc: pad.stop + cpu.arch.trap_abi.pc_advance}
     assert cpu.roll_back(pad, reported) == registers
 
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from stub.targets.arch import Architecture, SyscallAbi, TlsAbi, native
+from stub.targets.arch import SI_USER, TRAP_TRACE, Architecture, SyscallAbi, TlsAbi, TrapAbi, native
 from stub.targets.arch.aarch64 import debug_registers, registers
 from stub.targets.arch.aarch64.instructions import Aarch64Instructions
 from stub.targets.arch.aarch64.linkage import linkage
@@ -42,10 +42,7 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
         sp=named["sp"],
         expedited=file.features[0].registers,
         trap=_TRAPS[0],
-        traps=_TRAPS,
-        trap_pc_advance=0,
-        trap_code=1,  # TRAP_BRKPT
-        step_codes=frozenset({0, 2}),  # SI_USER after a system call, else TRAP_TRACE
+        trap_abi=TrapAbi(_TRAPS, (TRAP_TRACE, SI_USER)),  # SI_USER after a system call
         syscalls=SyscallAbi(
             instructions=(_SVC_0,),
             number=named["x8"],
@@ -62,7 +59,6 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
             static_blocks_below=False,
         ),
         triggers=debug_registers.trigger_model(break_slots, watch_slots),
-        watch_stops_before_access=True,
         instructions=Aarch64Instructions("z" if extensions.sve else "v", _zeroed_block_size),
     )
 

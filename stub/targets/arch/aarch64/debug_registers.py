@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 
+from stub.targets.arch import TRAP_HWBKPT
 from stub.targets.arch.aarch64.transfers import untagged
 from stub.targets.arch.instructions import Access
 from stub.targets.arch.registers import Probe
@@ -23,7 +24,6 @@ _KINDS = {
     NT_ARM_HW_BREAK: frozenset({TriggerKind.EXECUTE}),
     NT_ARM_HW_WATCH: frozenset({TriggerKind.WRITE, TriggerKind.ACCESS}),
 }
-_TRAP_HWBKPT = 4
 
 # A regset is a header, whose first byte counts the slots, then each slot's address and control.
 _HEADER_SIZE = 8
@@ -44,6 +44,7 @@ def trigger_model(break_slots: int, watch_slots: int) -> TriggerModel:
         reach=lambda address, length: min(length, 8 - address % 8),
         ptrace=PtraceAccess(program, fired),
         perf_works=False,  # under ptrace, hits after the first are lost
+        stops_before_access=True,
     )
 
 
@@ -58,7 +59,7 @@ def program(area: UserArea, old: Sequence[Trigger], new: Sequence[Trigger]) -> N
 
 def fired(_: UserArea, armed: Sequence[Trigger], cause: Cause) -> list[Trigger]:
     """The CPU reports one address of the instruction's access, not always a watched one."""
-    if cause.code != _TRAP_HWBKPT:
+    if cause.code != TRAP_HWBKPT:
         return []
     address = untagged(cause.address)
     if address == cause.pc:

@@ -4,7 +4,7 @@ import ctypes
 from functools import cache, partial
 
 from stub.diagnostics import warn
-from stub.targets.arch import Architecture, SyscallAbi, TlsAbi, native
+from stub.targets.arch import Architecture, SyscallAbi, TlsAbi, TrapAbi, native
 from stub.targets.arch.registers import NT_PRFPREG, NT_PRSTATUS, Probe
 from stub.targets.arch.riscv64 import registers
 from stub.targets.arch.riscv64.instructions import C_EBREAK, EBREAK, ECALL, RiscvInstructions
@@ -49,10 +49,7 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
         sp=named["sp"],
         expedited=file.features[0].registers,
         trap=C_EBREAK,
-        traps=(C_EBREAK, EBREAK),
-        trap_pc_advance=0,
-        trap_code=1,  # TRAP_BRKPT
-        step_codes=frozenset(),  # the kernel has no single step
+        trap_abi=TrapAbi((C_EBREAK, EBREAK), step_codes=()),  # the kernel has no single step
         syscalls=SyscallAbi(
             instructions=(ECALL,),
             number=named["a7"],
@@ -74,8 +71,8 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
             reach=partial(aligned_reach, 8),
             ptrace=None,
             perf_works=True,
+            stops_before_access=True,
         ),
-        watch_stops_before_access=True,
         instructions=RiscvInstructions(),
     )
 

@@ -1,18 +1,21 @@
 """x86-64, and i386 as a 64-bit kernel runs it."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, partial
 
-from stub.targets.arch import Architecture
+from stub.targets.arch import SI_KERNEL, TRAP_BRKPT, TRAP_TRACE, Architecture, TrapAbi
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
 from stub.targets.arch.x86 import abi, debug_registers
+from stub.targets.arch.x86.flags import hide_trap_flag
 from stub.targets.arch.x86.instructions import X86Instructions
 from stub.targets.arch.x86.linkage import linkage
 from stub.targets.arch.x86.registers import register_file
 from stub.targets.arch.x86.saved_layout import saved_layout
 from stub.targets.arch.x86.xsave import XsaveLayout, host_layout
 
-_TRAP_FLAG, _RESUME_FLAG = 8, 16
+_INT3 = b"\xcc"
+# A step ends with TRAP_BRKPT if the instruction was a system call.
+_TRAP_ABI = TrapAbi((_INT3,), (TRAP_TRACE, TRAP_BRKPT), trap_code=SI_KERNEL, pc_advance=1)
 
 
 def architecture_for(probe: Probe | None) -> Architecture | None:
@@ -41,7 +44,7 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
     long_mode = word_size == 8
     registers = register_file(word_size, layout)
     named = registers.by_name
-    flags = named["eflags"]
+    flags, sp = named["eflags"], named["rsp" if long_mode else "esp"]
     return Architecture(
         gdb_name="i386:x86-64" if long_mode else "i386",
         triple="x86_64-pc-linux-gnu" if long_mode else "i386-pc-linux-gnu",
@@ -50,20 +53,15 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         user_limit=1 << (56 if long_mode else 32),
         register_file=registers,
         pc=named["rip" if long_mode else "eip"],
-        sp=named["rsp" if long_mode else "esp"],
+        sp=sp,
         expedited=registers.registers[: registers.registers.index(flags) + 1],
-        trap=b"\xcc",
-        traps=(b"\xcc",),
-        trap_pc_advance=1,
-        trap_code=0x80,  # SI_KERNEL
-        step_codes=frozenset({1, 2}),  # TRAP_BRKPT after a system call, else TRAP_TRACE
+        trap=_INT3,
+        trap_abi=_TRAP_ABI,
         syscalls=abi.amd64_syscalls(named) if long_mode else abi.i386_syscalls(named),
         linkage=linkage(word_size, named),
         tls=abi.amd64_tls(named) if long_mode else abi.i386_tls(named),
-        triggers=debug_registers.trigger_model(word_size, (flags, _RESUME_FLAG)),
-        watch_stops_before_access=False,
+        triggers=debug_registers.trigger_model(word_size, flags),
         instructions=X86Instructions(word_size, layout),
         red_zone=128 if long_mode else 0,
-        flag_pushes=(b"\x9c", b"\x66\x9c"),
-        step_flag=(flags, _TRAP_FLAG),
+        hide_step=partial(hide_trap_flag, flags, sp),
     )

@@ -15,6 +15,7 @@ from stub.targets.arch.triggers import (
     UserArea,
     aligned_reach,
 )
+from stub.targets.arch.x86.flags import set_resume_flag
 
 _SLOTS = 4
 _DR0 = 848  # offsetof(struct user, u_debugreg)
@@ -25,13 +26,14 @@ _KIND_BITS = {TriggerKind.EXECUTE: 0, TriggerKind.WRITE: 1, TriggerKind.ACCESS: 
 _LENGTH_BITS = {1: 0, 2: 1, 4: 3, 8: 2}
 
 
-def trigger_model(word_size: int, resume_flag: tuple[Register, int]) -> TriggerModel:
+def trigger_model(word_size: int, flags: Register) -> TriggerModel:
     return TriggerModel(
         pools=(Pool(frozenset(TriggerKind), _SLOTS),),
         reach=partial(aligned_reach, word_size),
         ptrace=PtraceAccess(program, fired),
         perf_works=True,
-        resume_flag=resume_flag,
+        stops_before_access=False,
+        set_resume_flag=partial(set_resume_flag, flags),
     )
 
 

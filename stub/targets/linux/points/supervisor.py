@@ -121,7 +121,7 @@ class Supervisor:
 
     def hits_ahead(self, thread: LinuxThread) -> list[watches.Hit]:
         """Where watchpoints stop a thread before the access: those that its next step hits."""
-        if not self._space.arch.watch_stops_before_access:
+        if not self._space.arch.triggers.stops_before_access:
             return []
         return watches.ahead(self._space, self._expected.get(thread) or ())
 
@@ -175,7 +175,7 @@ class Supervisor:
         # Our write need not be atomic, so no other thread may be looking.
         if any(t.place not in (Place.ENTRY, Place.MIDWAY) for t in space.tracer.running):
             return False
-        before = space.arch.watch_stops_before_access
+        before = space.arch.triggers.stops_before_access
         return not any(record.triggers or before for record in watches.touching(space, addresses))
 
     def step_ended(self, thread: LinuxThread) -> list[watches.Hit]:

@@ -93,7 +93,7 @@ def of_trigger(thread: LinuxThread, trigger: Trigger) -> list[Hit]:
     hits = []
     space, watched = thread.process.space, span(trigger.address, trigger.length)
     owners = space.planner.share.owners.get(trigger, ())
-    if space.arch.watch_stops_before_access:
+    if space.arch.triggers.stops_before_access:
         return [Hit(record, trigger.address) for record in owners]
     for record in owners:
         changed = _first_change(space, record, watched) is not None

@@ -1,4 +1,5 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,11 +43,15 @@ def test_each_kind_fires_once(tracee):
 
 
 def test_the_resume_flag_passes_an_execute_trigger(tracee):
-    model, (flags, bit) = tracee.arch.triggers, tracee.arch.triggers.resume_flag
+    model = tracee.arch.triggers
+    registers = SimpleNamespace(
+        get=lambda register: tracee.get(register.name),
+        set=lambda register, value: tracee.set(**{register.name: value}),
+    )
     model.ptrace.program(tracee, [], [Trigger(TriggerKind.EXECUTE, tracee.CODE, 1)])
     tracee.run("nop")
     assert (fired_slots(tracee), tracee.get(tracee.arch.pc.name)) == ([0], tracee.CODE)
-    tracee.set(**{flags.name: tracee.get(flags.name) | 1 << bit})
+    model.set_passing(registers, True)
     tracee.run("nop")
     assert (fired_slots(tracee), tracee.get(tracee.arch.pc.name)) == ([], tracee.CODE + 1)
 
