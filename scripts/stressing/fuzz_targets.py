@@ -49,10 +49,11 @@ class _EmptyTarget:
 
     def __init__(self) -> None:
         self.policy = Policy()
-        self.tracing = None
+        self.description = "empty"
+        self.running = self.starting = self.timing = self.tracing = self.os_info = None
         self.processes: dict[int, object] = {}
-        self.find_thread = self.next_stop = lambda *_: None
-        self.threads = self.standing_stops = self.has_news_to_come = lambda *_: ()
+        self.find_thread = lambda *_: None
+        self.threads = self.standing_stops = lambda *_: ()
 
     def __getattr__(self, name: str) -> object:
         return _refuse

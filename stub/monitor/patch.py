@@ -2,9 +2,12 @@
 
 import os
 import shlex
+from contextlib import AbstractContextManager
 
 from stub.monitor.command import Command, CommandError, Context, Report
 from stub.monitor.table import records, render
+from stub.targets.api.target import refuse
+from stub.targets.patching import Stopped
 from stub.targets.patching.choices import Choice
 from stub.targets.patching.ledger import read_ledger
 
@@ -32,12 +35,17 @@ def _choices(words: list[str], usage: str) -> list[Choice]:
     return [Choice.parse(name) for name in names]
 
 
+def _stop_process(context: Context) -> AbstractContextManager[Stopped]:
+    pid = context.process.pid
+    return (context.target.patching or refuse(context.target, "change code")).stopped(pid)
+
+
 def _apply(context: Context, arguments: str) -> Report:
     from stub.targets.patching.redirecting import apply
 
     path, *names = _words(arguments, _APPLY.usage)
     choices = _choices(names, _APPLY.usage)
-    with context.target.stopped(context.process.pid) as stopped:
+    with _stop_process(context) as stopped:
         replaced = apply(stopped, os.fsencode(os.path.expanduser(path)), choices)
     lines = [f"Patched {old.name} at {old.body.start:#x}.\n" for old in replaced]
     copies = [name for old in replaced for name, _ in old.parts if ".cold" not in name]
@@ -49,7 +57,7 @@ def _revert(context: Context, arguments: str) -> Report:
     from stub.targets.patching.redirecting import revert
 
     choices = _choices(_words(arguments, _REVERT.usage), _REVERT.usage)
-    with context.target.stopped(context.process.pid) as stopped:
+    with _stop_process(context) as stopped:
         reverted = revert(stopped, choices)
     text = "".join(f"Reverted {patch.function} at {patch.address:#x}.\n" for patch in reverted)
     return Report(text, {"reverted": [patch.function for patch in reverted]})

@@ -4,16 +4,22 @@ from textwrap import indent
 
 from stub.monitor.command import Command, CommandError, Context, Report
 from stub.monitor.table import records, render
+from stub.targets.api.abilities import Counting
+from stub.targets.api.target import refuse
 
 _USUAL = "task-clock minor-faults major-faults context-switches cycles instructions"
 _HEADINGS = ("Event", "Total", "Last", "Source")
 
 
+def _counting(context: Context) -> Counting:
+    return context.process.counting or refuse(context.target, "count events")
+
+
 def _start(context: Context, arguments: str) -> Report:
     words = arguments.lower().replace(",", " ").replace("_", "-").split()
     events = [word for word in words if word != "-e"]
-    context.process.count_events(list(dict.fromkeys(events)) or _USUAL.split())
-    counts = context.process.event_counts()
+    _counting(context).count_events(list(dict.fromkeys(events)) or _USUAL.split())
+    counts = _counting(context).event_counts()
     by_source: dict[str, list[str]] = {}
     for count in counts:
         by_source.setdefault(count.source, []).append(count.event)
@@ -23,7 +29,7 @@ def _start(context: Context, arguments: str) -> Report:
 
 
 def _show(context: Context, _: str) -> Report:
-    counts = context.process.event_counts()
+    counts = _counting(context).event_counts()
     if not counts:
         raise CommandError("Nothing is being counted. Begin with 'monitor perf start EVENT...'.")
     text = render(_HEADINGS, counts) + "Last: between the last two stops."
@@ -34,7 +40,7 @@ def _show(context: Context, _: str) -> Report:
 
 def _stop(context: Context, _: str) -> Report:
     report = _show(context, "")
-    context.process.count_events(())
+    _counting(context).count_events(())
     return report
 
 

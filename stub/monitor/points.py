@@ -7,14 +7,14 @@ _HEADINGS = ("Kind", "Address", "Bytes", "Mechanism", "Hits", "Condition", "Why"
 
 
 def _points(context: Context, _: str) -> Report:
-    reports = context.process.point_reports()
+    points = context.process.points
+    reports = points.point_reports() if points else ()
     rows = [
         (point.kind.command, f"{point.address:#x}", point.length, *rest) for point, *rest in reports
     ]
     nothing = "No breakpoint or watchpoint has been inserted yet.\n"
-    return Report(
-        render(_HEADINGS, rows) if rows else nothing, {"points": records(_HEADINGS, rows)}
-    )
+    text = render(_HEADINGS, rows) if rows else nothing
+    return Report(text, {"points": records(_HEADINGS, rows)})
 
 
 COMMANDS = (

@@ -64,7 +64,8 @@ def _examine(context: Context) -> Iterator[_Finding]:
             wait = futex_wait(memory, call, tids) if call else None
             waits_for = tids.get(wait.holder or 0) if wait else None
             name = thread.name_and_core()[0].decode(errors="replace")
-            yield _Finding(thread.id.tid, name, thread.usage(), call, wait, waits_for)
+            usage = context.target.timing.usage(thread.id) if context.target.timing else None
+            yield _Finding(thread.id.tid, name, usage, call, wait, waits_for)
 
 
 def _shown_fields(findings: Sequence[_Finding]) -> list[str]:

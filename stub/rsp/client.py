@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from stub.rsp.syntax import BadPacket
+from stub.targets.api.abilities import Tracing
 from stub.targets.api.requests import ALL, ANY, Launch, ThreadId
 from stub.targets.api.stops import Stop
 from stub.targets.api.target import File, Process, Target, Thread
@@ -13,7 +14,6 @@ from stub.targets.arch import Architecture
 
 if TYPE_CHECKING:
     from stub.rsp.tracing.files import Download
-    from stub.targets.tracing.experiment import Tracing
     from stub.targets.tracing.frames import Frame
 
 ANY_THREAD = ThreadId(ANY, ANY)
@@ -85,7 +85,7 @@ class Client:
     download: "Download | None" = None
 
     @property
-    def tracing(self) -> "Tracing":
+    def tracing(self) -> Tracing:
         if self.target.tracing is None:
             raise BadPacket("this target cannot be traced")
         return self.target.tracing
@@ -128,7 +128,8 @@ class Client:
         if self.resumed_since_mark:
             self.resumed_since_mark = False
             for process in self.target.processes.values():
-                process.mark_counts()
+                if process.counting:
+                    process.counting.mark_counts()
 
     def thread_text(self, thread: ThreadId) -> bytes:
         return b"p%x.%x" % thread if b"multiprocess+" in self.features else b"%x" % thread.tid

@@ -11,6 +11,7 @@ from stub.rsp.description import describe
 from stub.rsp.framing import PACKET_SIZE, escape, unescape
 from stub.rsp.syntax import UNSUPPORTED, BadPacket, fields, number, numbers, process_id, shown
 from stub.targets import TargetError
+from stub.targets.api.target import refuse
 from stub.targets.loader.libraries import list_libraries
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -66,7 +67,8 @@ def _executable(client: Client, annex: bytes) -> bytes:
 
 def _os_data(client: Client, annex: bytes) -> bytes:
     try:
-        table = client.target.os_table(annex.decode(errors="replace"))
+        os_info = client.target.os_info or refuse(client.target, "describe the system")
+        table = os_info.os_table(annex.decode(errors="replace"))
     except TargetError:
         return b""  # gdb has a message of its own for a listing that does not exist
     cell = b'<column name="%b">%b</column>'
@@ -122,5 +124,6 @@ def _write_siginfo(client: Client, offset: int, data: bytes) -> bytes:
     info = thread.read_siginfo()
     if offset + len(data) > len(info):
         raise BadPacket(f"siginfo has only {len(info)} bytes")
-    thread.write_siginfo(info[:offset] + data + info[offset + len(data) :])
+    writing = thread.writing or refuse(client.target, "write signal information")
+    writing.write_siginfo(info[:offset] + data + info[offset + len(data) :])
     return b"%x" % len(data)

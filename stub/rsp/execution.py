@@ -7,8 +7,9 @@ from stub.rsp.client import Client
 from stub.rsp.signals import parse_signal, parse_signal_set
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, BadPacket, flag, number, number_list, numbers, shown, thread_id
-from stub.targets.api.requests import EVERY_THREAD, Action, Motion
+from stub.targets.api.requests import EVERY_THREAD, Action, Motion, ThreadId
 from stub.targets.api.stops import Signalled, Spawned, Stop
+from stub.targets.api.target import refuse
 
 _MOTIONS = {b"c": Motion.CONTINUE, b"s": Motion.STEP, b"t": Motion.STOP}
 _EVERY_SYSCALL = range(1 << 32)
@@ -44,19 +45,25 @@ def resume(client: Client, arguments: bytes) -> bytes | None:
 
 def _resume(client: Client, actions: list[Action]) -> bytes | None:
     client.note_resume()
-    target = client.target
-    if not target.policy.non_stop:
-        if not target.has_news_to_come():
-            raise BadPacket("nothing is running")
-        target.resume(actions)
-        client.waiting = True
-        return None
-    # The client has yet to see these stop, so it cannot mean them.
+    target, running, non_stop = client.target, client.target.running, client.target.policy.non_stop
+    if not (non_stop or target.processes or (running and running.has_news_to_come())):
+        raise BadPacket("nothing is running")
+    if running:
+        running.resume(actions, _unseen_threads(client) if non_stop else ())
+    elif any(action.motion is not Motion.STOP for action in actions):
+        refuse(target, "run the program")
+    if non_stop:
+        client.takes_notifications = True
+        return OK
+    client.waiting = True
+    return None
+
+
+def _unseen_threads(client: Client) -> list[ThreadId]:
+    """The client has yet to hear that these threads have stopped, so it cannot mean them."""
     unseen = [stop for stop in (client.notified, *client.backlog) if stop]
     children = [stop.child for stop in unseen if isinstance(stop, Spawned)]
-    target.resume(actions, [stop.thread for stop in unseen] + children)
-    client.takes_notifications = True
-    return OK
+    return [stop.thread for stop in unseen] + children
 
 
 def _resume_selected(
@@ -69,7 +76,8 @@ def _resume_selected(
     if address:
         arch = thread.process.arch
         pc = number(address) % (1 << 8 * arch.pc.size)
-        thread.write_register(arch.pc, pc.to_bytes(arch.pc.size, arch.byte_order))
+        writing = thread.writing or refuse(client.target, "write registers")
+        writing.write_register(arch.pc, pc.to_bytes(arch.pc.size, arch.byte_order))
     return _resume(client, actions if alone else [*actions, Action(EVERY_THREAD, Motion.CONTINUE)])
 
 
@@ -80,7 +88,8 @@ step_with_signal = partial(_resume_selected, Motion.STEP, True)
 
 
 def interrupt(client: Client, _: bytes) -> bytes:
-    client.target.interrupt()
+    if client.target.running:
+        client.target.running.interrupt()
     return OK
 
 
@@ -94,13 +103,16 @@ def why_stopped(client: Client, _: bytes) -> bytes | None:
         return next_notification(client, b"")
     if stops:
         return stop_reply(client, stops[0])
-    if target.has_news_to_come():  # the last process is on its way out
+    if target.running and target.running.has_news_to_come():  # the last process is on its way out
         return _resume(client, [])
     return b"W00"
 
 
 def take_notification(client: Client) -> Stop | None:
-    client.notified = client.backlog.popleft() if client.backlog else client.target.next_stop()
+    if client.backlog:
+        client.notified = client.backlog.popleft()
+    else:
+        client.notified = client.target.running.next_stop() if client.target.running else None
     return client.notified
 
 
@@ -112,12 +124,15 @@ def next_notification(client: Client, _: bytes) -> bytes:
 def undo_stop(client: Client, stop: Stop) -> None:
     policy = client.target.policy
     signal = stop.signal if isinstance(stop, Signalled) else 0
-    signal *= signal in (policy.program_signals or (signal,))
-    others = [stop.child] if isinstance(stop, Spawned) else []
-    rest = [
-        Action(each, Motion.CONTINUE) for each in (others if policy.non_stop else [EVERY_THREAD])
-    ]
-    client.target.resume([Action(stop.thread, Motion.CONTINUE, signal), *rest])
+    if policy.program_signals and signal not in policy.program_signals:
+        signal = 0
+    actions = [Action(stop.thread, Motion.CONTINUE, signal)]
+    if not policy.non_stop:
+        actions.append(Action(EVERY_THREAD, Motion.CONTINUE))
+    elif isinstance(stop, Spawned):
+        actions.append(Action(stop.child, Motion.CONTINUE))
+    if client.target.running:
+        client.target.running.resume(actions)
 
 
 def pass_signals(client: Client, arguments: bytes) -> bytes:
@@ -134,5 +149,7 @@ def set_program_signals(client: Client, arguments: bytes) -> bytes:
 def catch_syscalls(client: Client, arguments: bytes) -> bytes:
     enabled, _, listed = arguments.partition(b";")
     wanted = frozenset(number_list(listed)) or _EVERY_SYSCALL
-    client.process().catch_syscalls(wanted if flag(enabled) else None)
+    points, is_on = client.process().points, flag(enabled)
+    if points:
+        points.catch_syscalls(wanted if is_on else None)
     return OK

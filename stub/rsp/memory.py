@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stub.rsp.client import Client
 from stub.rsp.framing import PACKET_SIZE, escape, unescape
 from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number, numbers
-from stub.targets.api.target import Process
+from stub.targets.api.target import Process, refuse
 from stub.targets.spans import holding, span
 
 _BULK = PACKET_SIZE // 4
@@ -42,7 +42,8 @@ def _write(client: Client, header: bytes, data: bytes) -> bytes:
     if length != len(data):
         raise BadPacket(f"the packet promises {length} bytes and holds {len(data)}")
     if data:
-        client.process().write_memory(address, data)
+        writing = client.process().writing or refuse(client.target, "write memory")
+        writing.write_memory(address, data)
     return OK
 
 

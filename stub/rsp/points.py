@@ -1,4 +1,8 @@
-"""Inserting and removing breakpoints and watchpoints."""
+"""Inserting and removing breakpoints and watchpoints.
+
+A target that cannot hold points accepts them, and they are never hit. gdb inserts points before it
+resumes, and would hide the reason for a refusal here, while it shows the one for not resuming.
+"""
 
 import re
 from functools import lru_cache
@@ -44,7 +48,9 @@ def insert(client: Client, arguments: bytes) -> bytes:
     point = _parse_point(head)
     if point is None:
         return UNSUPPORTED
-    client.process().insert_point(point, parse_script(options) if options else _NO_SCRIPT)
+    points, script = client.process().points, parse_script(options) if options else _NO_SCRIPT
+    if points:
+        points.insert_point(point, script)
     return OK
 
 
@@ -52,5 +58,6 @@ def remove(client: Client, arguments: bytes) -> bytes:
     point = _parse_point(arguments.partition(b";")[0])
     if point is None:
         return UNSUPPORTED
-    client.process().remove_point(point)
+    if points := client.process().points:
+        points.remove_point(point)
     return OK

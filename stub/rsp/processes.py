@@ -14,7 +14,7 @@ from stub.rsp.syntax import OK, BadPacket, flag, hex_string, process_id
 from stub.targets import TargetError
 from stub.targets.api.requests import ALL, Action, Motion, ThreadId
 from stub.targets.api.stops import Signalled, Stop
-from stub.targets.api.target import Process
+from stub.targets.api.target import Process, refuse
 
 
 def _named(client: Client, text: bytes) -> Process:
@@ -49,7 +49,8 @@ def _launch(client: Client, program: bytes, arguments: tuple[bytes, ...] | bytes
         raise BadPacket("no program has been named: use 'set remote exec-file'")
     server.launch = replace(server.launch, program=program, arguments=arguments)
     with _failure_shown_here():
-        stop = client.target.launch(replace(client.launch, program=program, arguments=arguments))
+        starting = client.target.starting or refuse(client.target, "start a program")
+        stop = starting.launch(replace(client.launch, program=program, arguments=arguments))
     client.selected = stop.thread
     return stop
 
@@ -70,16 +71,22 @@ def restart(client: Client, _: bytes) -> None:
 
 
 def attach(client: Client, arguments: bytes) -> bytes:
+    target, pid = client.target, process_id(arguments)
     with _failure_shown_here():
-        stop = client.target.attach(process_id(arguments))
+        stop = (target.starting or refuse(target, "attach")).attach(pid)
     client.selected = stop.thread
-    if not client.target.policy.non_stop:
+    if not target.policy.non_stop:
         return stop_reply(client, stop)
     # The client takes every thread to be running until it is told otherwise.
-    client.target.resume([Action(ThreadId(stop.thread.pid, ALL), Motion.CONTINUE)], [stop.thread])
+    _let_run(client, stop.thread.pid, stop.thread)
     client.backlog.append(Signalled(stop.thread, 0))
     client.takes_notifications = True
     return OK
+
+
+def _let_run(client: Client, pid: int, *excluded: ThreadId) -> None:
+    if client.target.running:
+        client.target.running.resume([Action(ThreadId(pid, ALL), Motion.CONTINUE)], excluded)
 
 
 def _after_leaving(client: Client, pid: int) -> None:
@@ -92,7 +99,7 @@ def detach(client: Client, arguments: bytes) -> bytes:
     pid = _named(client, arguments.removeprefix(b";")).pid
     if _trace_goes_on(client, pid):
         say(f"Disconnected tracing is on, so process {pid} stays attached")
-        client.target.resume([Action(ThreadId(pid, ALL), Motion.CONTINUE)])
+        _let_run(client, pid)
         client.hanging_up = True
         return OK
     say(f"Detaching from process {pid}")

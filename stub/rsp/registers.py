@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from stub.rsp.client import Client
 from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number
-from stub.targets.api.target import Thread
+from stub.targets.api.target import Thread, refuse
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 
@@ -33,9 +33,9 @@ def write_all(client: Client, arguments: bytes) -> bytes:
     size = sum(register.size for register in registers)
     if len(data) != size:
         raise BadPacket(f"the registers take {size} bytes, not {len(data)}")
-    offset = 0
+    writing, offset = thread.writing or refuse(client.target, "write registers"), 0
     for register in registers:
-        thread.write_register(register, data[offset : offset + register.size])
+        writing.write_register(register, data[offset : offset + register.size])
         offset += register.size
     return OK
 
@@ -51,5 +51,5 @@ def write_one(client: Client, arguments: bytes) -> bytes:
     register, value = _numbered(thread, which), hex_bytes(text)
     if len(value) != register.size:
         raise BadPacket(f"{register.name} takes {register.size} bytes, not {len(value)}")
-    thread.write_register(register, value)
+    (thread.writing or refuse(client.target, "write registers")).write_register(register, value)
     return OK

@@ -59,7 +59,7 @@ class Session:
             reply = self._answer(item)
             return self._ahead + reply
         if item is Mark.INTERRUPT:
-            self._target.interrupt()
+            execution.interrupt(self.client, b"")
         elif item is Mark.NAK and self.client.acknowledges:
             return self._last_sent
         elif item is Mark.CORRUPT and self.client.acknowledges:
@@ -124,9 +124,9 @@ class Session:
 
     def poll(self) -> bytes:
         """Let the target do what is due, and return any stop that the client should now hear."""
-        client = self.client
+        client, running = self.client, self._target.running
         if client.waiting:
-            if stop := self._target.next_stop():
+            if running and (stop := running.next_stop()):
                 client.waiting, self._unconfirmed = False, stop
                 return self._packet(stop_reply(client, stop))
         elif self._target.policy.non_stop and client.takes_notifications and not client.notified:
@@ -134,8 +134,8 @@ class Session:
                 notification = b"Stop:" + stop_reply(client, stop)
                 remote_log.debug("-> %%%r", notification)
                 return frame(notification, b"%")
-        else:
-            self._target.advance()
+        elif running:
+            running.advance()
         return b""
 
     def take_back_unheard_stop(self) -> None:

@@ -71,8 +71,7 @@ def set_options(client: Client, arguments: bytes) -> bytes:
         if options & ~(OPTION_CLONE | OPTION_EXIT):
             raise BadPacket(f"unknown thread options {options:#x}")
         settings.append((options, thread_id(threads) if colon else EVERY_THREAD))
-    for options, pattern in settings:
-        for thread in client.target.threads(pattern):
-            thread.report_clone = bool(options & OPTION_CLONE)
-            thread.report_exit = bool(options & OPTION_EXIT)
+    if running := client.target.running:
+        for bits, pattern in settings:
+            running.set_thread_options(pattern, bool(bits & OPTION_CLONE), bool(bits & OPTION_EXIT))
     return OK

@@ -17,6 +17,7 @@ from stub.diagnostics import event_loop_log
 from stub.rsp.session import Session
 from stub.server.console import Console
 from stub.server.transport import Connection
+from stub.targets.api.abilities import Running
 from stub.targets.api.target import Target
 
 _LONGEST_BURST = 0.05
@@ -46,25 +47,33 @@ async def wait_for_any(readable: Iterable[int | None], writable: Iterable[int] =
         await trio.sleep_forever()  # there may be nothing to wait for
 
 
+async def wait_and_advance(
+    running: Running | None, readable: Iterable[int | None], writable: Iterable[int] = ()
+) -> None:
+    """Like `wait_for_any`, but also wake for the target, and let it do the work that is due."""
+    await wait_for_any([running.wakeup_fd if running else None, *readable], writable)
+    if running:
+        running.advance()
+
+
 async def wait_while_sampling(target: Target, readable: Sequence[int | None]) -> None:
     """Like `wait_for_any`, and use the idle time to see what running threads wait for."""
     delay = _FIRST_SAMPLE_SECONDS
     while True:
         with trio.move_on_after(delay):
             return await wait_for_any(readable)
-        running = target.sample_waits()
+        running = target.timing and target.timing.sample_waits()
         delay = min(delay * _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS) if running else math.inf
 
 
 class Link:
-    def __init__(
-        self, connection: Connection, session: Session, wakeup_fd: int | None, console: Console
-    ) -> None:
+    def __init__(self, connection: Connection, session: Session, console: Console) -> None:
         self._read_fd, self._write_fd = connection.read_fd, connection.write_fd
         self._session = session
         session.send_ahead = self._send
         self._client = session.client
-        self._wakeup_fd = wakeup_fd
+        self._running = session.client.target.running
+        wakeup_fd = self._running.wakeup_fd if self._running else None
         self._console = console
         self._sources = [fd for fd in (self._read_fd, wakeup_fd, console.read_fd) if fd is not None]
         self._poller = select.poll()
@@ -79,8 +88,7 @@ class Link:
         """Return when the client has gone, or is to be hung up on."""
         while not self._broken:
             if self._unsent:
-                await wait_for_any([self._wakeup_fd], [self._write_fd])
-                self._client.target.advance()
+                await wait_and_advance(self._running, [], [self._write_fd])
                 self._flush()
                 self._answer()
             elif self._is_over():

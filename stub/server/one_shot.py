@@ -15,7 +15,7 @@ from stub.server.front import ENDING_SIGNALS, Front
 from stub.server.settings import Inquiry
 from stub.targets import TargetError
 from stub.targets.api.requests import EVERY_THREAD, Action, Motion, Policy
-from stub.targets.api.target import Target
+from stub.targets.api.target import Target, refuse
 
 _SAMPLE_SECONDS = 0.01
 
@@ -75,7 +75,7 @@ class _Visit:
             try:
                 target.policy.become(Policy(passed_signals=frozenset(range(1, 65))))
                 if self._inquiry.attach:
-                    target.attach(self._inquiry.attach)
+                    (target.starting or refuse(target, "attach")).attach(self._inquiry.attach)
                 for line in earlier:
                     yield monitor.run(self._context(), line)
                 if self._inquiry.after:
@@ -103,24 +103,25 @@ class _Visit:
     def _let_run(self, seconds: float) -> None:
         target, context = self._target, self._context()
         process, go = context.process, [Action(EVERY_THREAD, Motion.CONTINUE)]
+        running = target.running or refuse(target, "run the program")
         sampled = start = time.monotonic()
-        target.resume(go)
+        running.resume(go)
         while (now := time.monotonic()) - start < seconds:
-            while target.next_stop():
+            while running.next_stop():
                 if not target.processes:
                     raise TargetError(
                         f"process {process.pid} ended after {now - start:.1f} seconds"
                     )
-                target.resume(go)
+                running.resume(go)
             if now - sampled >= _SAMPLE_SECONDS:
                 sampled = now
-                target.sample_waits()
+                if target.timing:
+                    target.timing.sample_waits()
                 self._check_for_interruption()
                 context.progress(
                     "Letting the process run", int(1000 * (now - start)), math.ceil(1000 * seconds)
                 )
-            select.select(
-                [fd for fd in [target.wakeup_fd] if fd is not None], [], [], _SAMPLE_SECONDS
-            )
+            select.select([running.wakeup_fd], [], [], _SAMPLE_SECONDS)
         target.standing_stops()
-        process.mark_counts()
+        if process.counting:
+            process.counting.mark_counts()

@@ -14,11 +14,11 @@ from stub.server.address import StdioAddress
 from stub.server.console import Console
 from stub.server.endpoints import Connection, Endpoint, EndpointError, open_endpoint
 from stub.server.front import ENDING_SIGNALS, Front
-from stub.server.link import Link, wait_for_any, wait_while_sampling
+from stub.server.link import Link, wait_and_advance, wait_while_sampling
 from stub.server.settings import Settings
 from stub.targets import TargetError
 from stub.targets.api.stops import ProcessEnded
-from stub.targets.api.target import Target
+from stub.targets.api.target import Target, refuse
 from stub.targets.linux.options import Options
 from stub.targets.linux.target import LinuxTarget
 
@@ -93,10 +93,12 @@ class _Service:
         scope.cancel()
 
     def _start(self) -> None:
-        if self._settings.attach:
-            self._target.attach(self._settings.attach)
-        elif self._settings.launch.program:
-            self._first_child = self._target.launch(self._settings.launch).thread.pid
+        target, settings = self._target, self._settings
+        if settings.attach:
+            (target.starting or refuse(target, "attach")).attach(settings.attach)
+        elif settings.launch.program:
+            starting = target.starting or refuse(target, "start a program")
+            self._first_child = starting.launch(settings.launch).thread.pid
 
     async def _serve_then_cancel(self, scope: trio.CancelScope) -> None:
         send, clients = trio.open_memory_channel[Connection](0)
@@ -117,7 +119,8 @@ class _Service:
             last = not self._state.serves_again or self._state.exit_requested
             if last or self._is_idle():
                 return
-            self._target.forget_client()
+            if self._target.running:
+                self._target.running.forget_client()
             say("Remote side has terminated connection.  GDBserver will reopen the connection.")
             self._endpoint.announce()
 
@@ -136,21 +139,23 @@ class _Service:
 
     async def _tend_processes(self, scope: trio.CancelScope) -> None:
         """Keep running processes going while no client is there. Cancel when none is left."""
+        running = self._target.running
+        sources = [running.wakeup_fd if running else None, self._console.read_fd]
         while True:
-            while stop := self._target.next_stop():
+            while running and (stop := running.next_stop()):
                 if isinstance(stop, ProcessEnded):
                     announce_end(stop.status, stop.signal)
             self._console.print_here(self._console.take())
             if self._is_idle():
                 scope.cancel()
-            await wait_while_sampling(self._target, [self._target.wakeup_fd, self._console.read_fd])
+            await wait_while_sampling(self._target, sources)
 
     async def _serve(self, connection: Connection) -> None:
         if self._settings.once:
             self._endpoint.close()
         connection.announce()
         with closing(Session(self._target, self._state)) as session:
-            await Link(connection, session, self._target.wakeup_fd, self._console).run()
+            await Link(connection, session, self._console).run()
             self._stays_without_processes = session.client.extended
 
     def _leave_processes(self) -> None:
@@ -174,7 +179,6 @@ class _Service:
             return
         with suppress(ChildProcessError):
             while not os.waitid(os.P_PID, self._first_child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                await wait_for_any([self._target.wakeup_fd, self._console.read_fd])
-                self._target.advance()
+                await wait_and_advance(self._target.running, [self._console.read_fd])
                 self._console.print_here(self._console.take())
         self._console.print_here(self._console.take())

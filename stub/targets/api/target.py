@@ -1,20 +1,17 @@
-"""What is debugged, as the protocol and the monitor commands see it. No packet syntax."""
+"""What every target has, as the protocol and the monitor commands see it."""
 
 import os
-from collections.abc import Container, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Mapping, Sequence
+from typing import NoReturn, Protocol
 
-from stub.targets.api.abilities import PointReport, StoppedProcess, Table
-from stub.targets.api.activity import BlockedCall, Count, Usage
-from stub.targets.api.requests import EVERY_THREAD, Action, Launch, Point, Policy, Script, ThreadId
+from stub.targets import TargetError
+from stub.targets.api import abilities
+from stub.targets.api.activity import BlockedCall
+from stub.targets.api.requests import EVERY_THREAD, Policy, ThreadId
 from stub.targets.api.stops import Stop
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 from stub.targets.formats.maps import Region
-
-if TYPE_CHECKING:
-    from stub.targets.tracing.experiment import Tracing
 
 
 class File(Protocol):
@@ -38,20 +35,17 @@ class FileSystem(Protocol):
 class Thread(Protocol):
     """A thread. Its registers and signal can be reached only while it is stopped."""
 
-    report_clone: bool
-    report_exit: bool
-
     @property
     def id(self) -> ThreadId: ...
     @property
     def process(self) -> "Process": ...
+    @property
+    def writing(self) -> abilities.ThreadWriting | None: ...
     def name_and_core(self) -> tuple[bytes, int | None]: ...
     def regset(self, note: int, size: int) -> bytearray: ...
     def read_registers(self, registers: Sequence[Register]) -> list[bytes]: ...
     def get(self, register: Register) -> int: ...
-    def write_register(self, register: Register, value: bytes) -> None: ...
     def read_siginfo(self) -> bytes: ...
-    def write_siginfo(self, data: bytes) -> None: ...
 
     def thread_pointer(self) -> int:
         """The base from which the ABI finds thread-local storage."""
@@ -61,9 +55,6 @@ class Thread(Protocol):
 
     def blocked_call(self) -> BlockedCall | None:
         """The system call that it waits in, or did until it was stopped."""
-
-    def usage(self) -> Usage | None:
-        """None if the target keeps no times."""
 
 
 class Process(Protocol):
@@ -77,6 +68,12 @@ class Process(Protocol):
     def arch(self) -> Architecture: ...
     @property
     def files(self) -> FileSystem: ...
+    @property
+    def writing(self) -> abilities.MemoryWriting | None: ...
+    @property
+    def points(self) -> abilities.Points | None: ...
+    @property
+    def counting(self) -> abilities.Counting | None: ...
     def executable(self) -> bytes: ...
     def auxv(self) -> bytes: ...
     def regions(self) -> Sequence[Region]: ...
@@ -84,37 +81,31 @@ class Process(Protocol):
     def read_memory(self, address: int, length: int) -> bytes:
         """Read up to the first unreadable byte. Raise TargetError if that is the first."""
 
-    def write_memory(self, address: int, data: bytes) -> None: ...
-    def insert_point(self, point: Point, script: Script) -> None: ...
-    def remove_point(self, point: Point) -> None: ...
-    def catch_syscalls(self, numbers: Container[int] | None) -> None: ...
-    def point_reports(self) -> Sequence[PointReport]: ...
-
-    def count_events(self, events: Sequence[str]) -> None:
-        """Count these perf events from 0, and no others."""
-
-    def event_counts(self) -> Sequence[Count]: ...
-
-    def mark_counts(self) -> None:
-        """End the interval that `Count.latest` covers."""
-
 
 class Target(Protocol):
-    """Any number of processes, whose threads run and stop one by one."""
+    """Any number of processes, whose threads stop one by one."""
 
     policy: Policy
+    # This completes "the target is ...", to tell the user why an ability is missing.
+    description: str
 
     @property
-    def wakeup_fd(self) -> int | None:
-        """Readable when `advance` has work to do."""
-
+    def running(self) -> abilities.Running | None: ...
     @property
-    def tracing(self) -> "Tracing | None":
-        """None if nothing can run."""
-
+    def starting(self) -> abilities.Starting | None: ...
+    @property
+    def timing(self) -> abilities.Timing | None: ...
+    @property
+    def tracing(self) -> abilities.Tracing | None: ...
+    @property
+    def patching(self) -> abilities.Patching[Process, Thread] | None: ...
+    @property
+    def os_info(self) -> abilities.OsInfo | None: ...
     @property
     def processes(self) -> Mapping[int, Process]: ...
     def threads(self, pattern: ThreadId = EVERY_THREAD) -> Sequence[Thread]: ...
+    def detach(self, pid: int) -> None: ...
+    def kill(self, pid: int) -> None: ...
 
     def find_thread(self, pattern: ThreadId) -> Thread | None:
         """The first live thread that matches."""
@@ -122,40 +113,13 @@ class Target(Protocol):
     def files(self, pid: int) -> FileSystem:
         """The file system of a process, or trapline's own for pid 0."""
 
-    def os_table(self, name: str) -> Table:
-        """An `info os` listing. The empty name lists the listings."""
-
-    def launch(self, launch: Launch) -> Stop: ...
-    def attach(self, pid: int) -> Stop: ...
-    def detach(self, pid: int) -> None: ...
-    def kill(self, pid: int) -> None: ...
-
-    def stopped(self, pid: int) -> AbstractContextManager[StoppedProcess]:
-        """Hold every thread of a process still for a while, to run or change its code."""
-
-    def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
-        """Apply to each thread, but for `exclude`, the first action that matches it."""
-
-    def interrupt(self) -> None:
-        """Make a running thread report a stop, as for Ctrl-C."""
-
-    def advance(self) -> None:
-        """Do the work that is due, without waiting, and keep any stops for later."""
-
-    def next_stop(self) -> Stop | None:
-        """Advance, and take a stop if there is one. In all-stop mode that halts every thread."""
-
-    def has_news_to_come(self) -> bool:
-        """Whether there is a process, or the end of one to report."""
-
     def standing_stops(self) -> Sequence[Stop]:
-        """Why each stopped thread stands, latest first. In all-stop mode, halts them all."""
-
-    def forget_client(self) -> None:
-        """Take out the points and requests of a client that has gone."""
-
-    def sample_waits(self) -> bool:
-        """Note, for `Thread.usage`, what some running threads wait for. False: none runs."""
+        """Why each stopped thread stopped, latest first. In all-stop mode, this halts them all."""
 
     def close(self) -> None:
-        """Give back what was borrowed from the machine. Call last, with every process left."""
+        """Give back what was borrowed from the machine. Call it after leaving every process."""
+
+
+def refuse(target: Target, doing: str) -> NoReturn:
+    """Turn down a request that needs an ability which the target lacks."""
+    raise TargetError(f"cannot {doing}: the target is {target.description}")

@@ -1,16 +1,14 @@
 """The process and the threads in a core file, as the Target protocol shows them."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NoReturn
 
 from stub.diagnostics import warn
 from stub.targets import TargetError
-from stub.targets.api.abilities import PointReport
-from stub.targets.api.activity import BlockedCall, Count, call_in_registers
-from stub.targets.api.requests import Point, Script, ThreadId
+from stub.targets.api.activity import BlockedCall, call_in_registers
+from stub.targets.api.requests import ThreadId
 from stub.targets.arch import Architecture
 from stub.targets.arch.host import UnsupportedCpu, saved_architecture
 from stub.targets.arch.registers import NT_PRSTATUS, Register
@@ -21,10 +19,6 @@ from stub.targets.formats.maps import Region, format_maps
 from stub.targets.loader.auxv import AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR, read_auxv
 from stub.targets.loader.libraries import first_export, loaded_files
 from stub.targets.loader.memory import Memory
-
-
-def refuse(doing: str) -> NoReturn:
-    raise TargetError(f"cannot {doing}: the target is a core file, which is read-only")
 
 
 def _architecture(notes: dict[int, bytes]) -> Architecture:
@@ -39,6 +33,7 @@ def _architecture(notes: dict[int, bytes]) -> Architecture:
 
 class CoreProcess:
     attached = True  # so that gdb, on quitting, does not speak of killing it
+    writing = points = counting = None
 
     def __init__(self, dump: Dump, program: bytes) -> None:
         self.pid = dump.pid
@@ -107,39 +102,13 @@ class CoreProcess:
                 return memory.word(found[1].address)
         return 0
 
-    def write_memory(self, address: int, data: bytes) -> None:
-        refuse("write memory")
-
-    # Points are accepted, and never hit. gdb inserts them before it resumes, and would hide
-    # the reason for a refusal here, while it shows the one for refusing to resume.
-
-    def insert_point(self, point: Point, script: Script) -> None:
-        pass
-
-    def remove_point(self, point: Point) -> None:
-        pass
-
-    def catch_syscalls(self, numbers: Container[int] | None) -> None:
-        pass
-
-    def point_reports(self) -> Sequence[PointReport]:
-        return ()
-
-    def count_events(self, events: Sequence[str]) -> None:
-        refuse("count events")
-
-    def event_counts(self) -> Sequence[Count]:
-        refuse("count events")
-
-    def mark_counts(self) -> None:
-        pass
-
 
 class CoreThread:
+    writing = None
+
     def __init__(self, process: CoreProcess, saved: SavedThread) -> None:
         self.process = process
         self.id = ThreadId(process.pid, saved.tid)
-        self.report_clone = self.report_exit = False
         self._notes = saved.notes
 
     def name_and_core(self) -> tuple[bytes, int | None]:
@@ -160,16 +129,10 @@ class CoreThread:
         blocks = {regset: self.regset(*regset) for regset in {r.regset for r in registers}}
         return [register.read(blocks[register.regset]) for register in registers]
 
-    def write_register(self, register: Register, value: bytes) -> None:
-        refuse("write registers")
-
     def read_siginfo(self) -> bytes:
         if NT_SIGINFO not in self._notes:
             raise TargetError(f"the core file has no signal information for thread {self.id.tid}")
         return self._notes[NT_SIGINFO]
-
-    def write_siginfo(self, data: bytes) -> None:
-        refuse("write signal information")
 
     def thread_pointer(self) -> int:
         return self.process.arch.tls.thread_pointer(self.regset, self.get)
@@ -179,6 +142,3 @@ class CoreThread:
             return call_in_registers(self.process.arch, self.get, self.process.read_memory)
         except TargetError:  # there is no code at the PC
             return None
-
-    def usage(self) -> None:
-        return None

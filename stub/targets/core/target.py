@@ -2,21 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from typing import NoReturn
 
 from stub.diagnostics import say, signal_name
 from stub.targets import TargetError
-from stub.targets.api.abilities import Table
-from stub.targets.api.requests import EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
+from stub.targets.api.requests import EVERY_THREAD, Policy, ThreadId
 from stub.targets.api.stops import Signalled, Stop
 from stub.targets.api.target import FileSystem
 from stub.targets.core.dump import open_dump
-from stub.targets.core.process import CoreProcess, CoreThread, refuse
+from stub.targets.core.process import CoreProcess, CoreThread
 
 
 class CoreTarget:
-    wakeup_fd = None
-    tracing = None
+    description = "a core file, which is read-only"
+    running = starting = timing = tracing = patching = os_info = None
 
     def __init__(self, path: bytes, program: bytes = b"") -> None:
         """`program` is a copy of the executable, if that is not where the core says."""
@@ -40,49 +38,15 @@ class CoreTarget:
     def files(self, pid: int) -> FileSystem:
         return self._process.files
 
-    def os_table(self, name: str) -> Table:
-        raise TargetError("a core file says nothing of the system around the process")
-
-    def launch(self, launch: Launch) -> Stop:
-        refuse("start a program")
-
-    def attach(self, pid: int) -> Stop:
-        refuse("attach")
-
     def detach(self, pid: int) -> None:
         if self.processes.pop(pid, None) is None:
             raise TargetError(f"process {pid} is not being debugged")
 
     kill = detach
 
-    def stopped(self, pid: int) -> NoReturn:
-        refuse("change code")
-
-    def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
-        if any(action.motion is not Motion.STOP for action in actions):
-            refuse("run the program")
-
     def standing_stops(self) -> Sequence[Stop]:
         signal = self._dump.threads[0].signal
         return [Signalled(each.id, 0 if n else signal) for n, each in enumerate(self.threads())]
-
-    def has_news_to_come(self) -> bool:
-        return bool(self.processes)
-
-    def next_stop(self) -> None:
-        return None
-
-    def sample_waits(self) -> bool:
-        return False
-
-    def interrupt(self) -> None:
-        pass
-
-    def advance(self) -> None:
-        pass
-
-    def forget_client(self) -> None:
-        pass
 
     def close(self) -> None:
         os.close(self._dump.descriptor)

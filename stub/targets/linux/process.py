@@ -25,6 +25,7 @@ class LinuxProcess:
     def __init__(self, pid: int, attached: bool, space: AddressSpace) -> None:
         self.pid = pid
         self.attached = attached
+        self.writing = self.points = self.counting = self
         self.threads: dict[int, LinuxThread] = {}
         self.leader_is_traced = True
         self.caught_syscalls: Container[int] | None = None

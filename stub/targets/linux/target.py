@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from stub.diagnostics import say
 from stub.targets import TargetError
 from stub.targets.api.abilities import StoppedProcess, Table
+from stub.targets.api.activity import Usage
 from stub.targets.api.requests import EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
 from stub.targets.api.stops import Signalled, Stepped, Stop
-from stub.targets.api.target import FileSystem
+from stub.targets.api.target import FileSystem, Process, Thread
 from stub.targets.arch.host import host_architecture
 from stub.targets.files.process_files import ProcessFiles
 from stub.targets.linux import attaching, parting, usage
@@ -29,9 +30,12 @@ if TYPE_CHECKING:
 class LinuxTarget:
     """All calls must come from the thread that created it, and before any other is started."""
 
+    description = "a live process"
+
     def __init__(self, options: Options) -> None:
         host_architecture()  # refuse an unsupported CPU before anything is started
         self.policy = Policy()
+        self.running = self.starting = self.timing = self.patching = self.os_info = self
         self._launcher = Launcher(options.program_output_fd, options.terminal_owner)
         self._family = Family(options, self.policy, self._let_go)
         self._control = RunControl(self._family, self.policy)
@@ -110,7 +114,7 @@ class LinuxTarget:
     def kill(self, pid: int) -> None:
         parting.kill(self._family, self._control, self._process(pid))
 
-    def stopped(self, pid: int) -> AbstractContextManager[StoppedProcess]:
+    def stopped(self, pid: int) -> AbstractContextManager[StoppedProcess[Process, Thread]]:
         from stub.targets.linux.workshop import workshop
 
         return workshop(self._control, self._process(pid))
@@ -123,6 +127,14 @@ class LinuxTarget:
     def resume(self, actions: Sequence[Action], exclude: Sequence[ThreadId] = ()) -> None:
         self._launcher.offer_terminal()
         self._control.resume(actions, exclude)
+
+    def set_thread_options(self, pattern: ThreadId, report_clone: bool, report_exit: bool) -> None:
+        for thread in self.threads(pattern):
+            thread.report_clone, thread.report_exit = report_clone, report_exit
+
+    def usage(self, thread: ThreadId) -> Usage | None:
+        found = self.find_thread(thread)
+        return found.usage() if found else None
 
     def sample_waits(self) -> bool:
         if running := self._family.tracer.running:

@@ -168,6 +168,10 @@ class LinuxThread:
         regset = self.regset
         return [register.read(regset(*register.regset)) for register in registers]
 
+    @property
+    def writing(self) -> LinuxThread:
+        return self
+
     def write_register(self, register: Register, value: bytes) -> None:
         """For the client, which must hear at once if the kernel refuses the value."""
         if [value] == self.read_registers([register]):

@@ -25,6 +25,7 @@ class LinuxWorkshop:
         self.process = process
         self.threads = [thread for thread in process.space.threads if not thread.gone]
         self._space = process.space
+        self.write_memory = process.write_memory
 
     def is_waiting(self, thread: Thread) -> bool:
         return self._own(thread).was_cut_short()

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from stub.targets import TargetError
-from stub.targets.api.abilities import StoppedProcess
 from stub.targets.formats.maps import Region
+from stub.targets.patching import Stopped
 from stub.targets.spans import span
 
 VERSION = 1
@@ -73,13 +73,13 @@ def read_ledger(regions: Sequence[Region], read: Reader) -> Ledger:
         raise TargetError(f"the record of patches at {address:#x} is corrupt") from None
 
 
-def write_ledger(stopped: StoppedProcess, ledger: Ledger) -> None:
+def write_ledger(stopped: Stopped, ledger: Ledger) -> None:
     patches = [_encode(patch) for patch in ledger.patches]
     body = json.dumps({"patches": patches, "libraries": ledger.libraries}).encode()
     if _HEADER.size + len(body) > _SIZE:
         raise TargetError(f"the record of patches would exceed its {_SIZE} bytes")
     address = _find(stopped.process.regions()) or stopped.map_named(_NAME, _SIZE)
-    stopped.process.write_memory(address, _HEADER.pack(_MAGIC, VERSION, len(body)) + body)
+    stopped.write_memory(address, _HEADER.pack(_MAGIC, VERSION, len(body)) + body)
 
 
 def jumps_in_place(regions: Sequence[Region], read: Reader) -> list[range]:

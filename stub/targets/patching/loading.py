@@ -4,11 +4,12 @@ import os
 from typing import NamedTuple
 
 from stub.targets import TargetError
-from stub.targets.api.abilities import Caller, StoppedProcess
+from stub.targets.api.abilities import Caller
 from stub.targets.api.target import Process, Thread
 from stub.targets.loader.auxv import AT_BASE, read_auxv
 from stub.targets.loader.libraries import first_export, loaded_files
 from stub.targets.loader.memory import Memory
+from stub.targets.patching import Stopped
 from stub.targets.spans import holding
 
 _ERRNO_SIZE = 4
@@ -43,9 +44,7 @@ def check_not_replaced(process: Process, path: bytes) -> None:
         raise TargetError(f"cannot load {os.fsdecode(path)}: {_EARLIER_BUILD}")
 
 
-def load(
-    stopped: StoppedProcess, runtime: Runtime, path: bytes, image: list[tuple[int, bytes]]
-) -> int:
+def load(stopped: Stopped, runtime: Runtime, path: bytes, image: list[tuple[int, bytes]]) -> int:
     """Return the library's load bias. `image` is what its constant segments should hold."""
     memory, thread = Memory(stopped.process), _fit_thread(stopped, runtime)
     try:
@@ -64,7 +63,7 @@ def load(
                 f"and may have left the loader locked: {error}"
             ) from None
         finally:
-            stopped.process.write_memory(errno_address, errno)
+            stopped.write_memory(errno_address, errno)
 
 
 def _open(memory: Memory, caller: Caller, runtime: Runtime, path: bytes) -> int:
@@ -82,7 +81,7 @@ def _check_image(caller: Caller, bias: int, image: list[tuple[int, bytes]]) -> N
         raise TargetError(_EARLIER_BUILD)
 
 
-def _fit_thread(stopped: StoppedProcess, runtime: Runtime) -> Thread:
+def _fit_thread(stopped: Stopped, runtime: Runtime) -> Thread:
     """One that is not half way through the loader or the allocator, which it would re-enter."""
     process = stopped.process
     regions = process.regions()

@@ -9,9 +9,9 @@ from itertools import product
 from typing import NamedTuple
 
 from stub.targets import TargetError
-from stub.targets.api.abilities import StoppedProcess
 from stub.targets.api.target import Process, Thread
 from stub.targets.loader.memory import Memory
+from stub.targets.patching import Stopped
 from stub.targets.spans import bounds, holding, span
 
 _LARGEST_STACK = 256 << 20
@@ -31,7 +31,7 @@ def code_of(label: str, extents: Sequence[range]) -> list[Code]:
     return [Code(label, extent, index == 0) for index, extent in enumerate(extents)]
 
 
-def check_vacant(stopped: StoppedProcess, codes: Sequence[Code]) -> None:
+def check_vacant(stopped: Stopped, codes: Sequence[Code]) -> None:
     """Raise TargetError, naming a thread, unless all the code is out of use."""
     process = stopped.process
     arch, mask = process.arch, process.arch.linkage.address_mask

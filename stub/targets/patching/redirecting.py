@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from stub.targets import TargetError
-from stub.targets.api.abilities import StoppedProcess
 from stub.targets.api.target import Process
 from stub.targets.loader.memory import Memory
+from stub.targets.patching import Stopped
 from stub.targets.patching.choices import Choice
 from stub.targets.patching.ledger import Ledger, Redirection, read_ledger, write_ledger
 from stub.targets.patching.loading import check_not_replaced, find_runtime, load
@@ -19,7 +19,7 @@ from stub.targets.spans import common, span
 _LONGEST_JUMP = 32
 
 
-def apply(stopped: StoppedProcess, path: bytes, choices: Sequence[Choice]) -> list[Function]:
+def apply(stopped: Stopped, path: bytes, choices: Sequence[Choice]) -> list[Function]:
     """Return the functions that have been replaced."""
     process = stopped.process
     path = os.path.abspath(path)  # the loader would search for a bare name
@@ -46,12 +46,12 @@ def apply(stopped: StoppedProcess, path: bytes, choices: Sequence[Choice]) -> li
         write_ledger(stopped, ledger._replace(patches=(*kept, *patches)))
         undo.callback(write_ledger, stopped, ledger)
         for patch in patches:
-            _overwrite(process, patch.address, patch.code, undo)
+            _overwrite(stopped, patch.address, patch.code, undo)
         undo.pop_all()
     return olds
 
 
-def revert(stopped: StoppedProcess, choices: Sequence[Choice]) -> list[Redirection]:
+def revert(stopped: Stopped, choices: Sequence[Choice]) -> list[Redirection]:
     """The library stays loaded: the program may hold pointers into it."""
     process = stopped.process
     ledger = read_ledger(process.regions(), process.read_memory)
@@ -61,7 +61,7 @@ def revert(stopped: StoppedProcess, choices: Sequence[Choice]) -> list[Redirecti
         check_vacant(stopped, [code for patch in in_place for code in _new_code(patch)])
     with ExitStack() as undo:
         for patch in in_place:
-            _overwrite(process, patch.address, patch.original, undo)
+            _overwrite(stopped, patch.address, patch.original, undo)
         others = tuple(patch for patch in ledger.patches if patch not in chosen)
         write_ledger(stopped, ledger._replace(patches=others))
         undo.pop_all()
@@ -107,7 +107,7 @@ def _entry_code(process: Process, old: Function, target: int) -> bytes:
     return landing + linkage.jump(old.body.start + len(landing), target)
 
 
-def _prepare(stopped: StoppedProcess, old: Function, new: Function, undo: ExitStack) -> Redirection:
+def _prepare(stopped: Stopped, old: Function, new: Function, undo: ExitStack) -> Redirection:
     process, linkage = stopped.process, stopped.process.arch.linkage
     if new.body == old.body:
         raise TargetError(f"'{old.name}' would be redirected to itself")
@@ -115,16 +115,16 @@ def _prepare(stopped: StoppedProcess, old: Function, new: Function, undo: ExitSt
     if len(code) > len(old.body):
         trampoline = stopped.map_code(old.body.start, linkage.near_reach - _LONGEST_JUMP)
         undo.callback(stopped.unmap_code, trampoline)
-        process.write_memory(trampoline, linkage.jump(trampoline, new.body.start))
+        stopped.write_memory(trampoline, linkage.jump(trampoline, new.body.start))
         code = _entry_code(process, old, trampoline)
     original = Memory(process).read(old.body.start, len(code))
     return Redirection(old.name, new.path, old.body.start, original, code, new.extents, trampoline)
 
 
-def _overwrite(process: Process, address: int, code: bytes, undo: ExitStack) -> None:
-    before = Memory(process).read(address, len(code))
-    process.write_memory(address, code)
-    undo.callback(process.write_memory, address, before)
+def _overwrite(stopped: Stopped, address: int, code: bytes, undo: ExitStack) -> None:
+    before = Memory(stopped.process).read(address, len(code))
+    stopped.write_memory(address, code)
+    undo.callback(stopped.write_memory, address, before)
 
 
 def _applied(choice: Choice, ledger: Ledger) -> Redirection:

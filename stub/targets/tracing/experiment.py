@@ -1,12 +1,10 @@
 """A trace experiment: its definition, its state and its frames. It outlasts client and process."""
 
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from stub.targets import TargetError
-from stub.targets.api.target import Thread
 from stub.targets.arch import Architecture
 from stub.targets.tracing import (
     Cause,
@@ -14,12 +12,11 @@ from stub.targets.tracing import (
     Ending,
     Tally,
     Tracepoint,
-    TracepointReport,
     Variable,
 )
 from stub.targets.tracing.buffer import TraceBuffer
 from stub.targets.tracing.frames import Frame
-from stub.targets.tracing.recording import Recording, microseconds
+from stub.targets.tracing.recording import Recording, TracedThread, microseconds
 
 MAX_TRACEPOINTS = 10_000
 
@@ -116,7 +113,7 @@ class Experiment:
             self._instruments, self.ending, self.stop_time = None, ending, microseconds()
             instruments.withdraw()
 
-    def hit(self, tracepoint: Tracepoint, thread: Thread) -> bool:
+    def hit(self, tracepoint: Tracepoint, thread: TracedThread) -> bool:
         """A thread has reached a tracepoint. Return whether that made a frame."""
         if self._has_had_its_passes(tracepoint) or not self._collect(tracepoint, thread, False):
             return False
@@ -125,7 +122,7 @@ class Experiment:
             self.end_pass(tracepoint)
         return True
 
-    def step(self, tracepoint: Tracepoint, thread: Thread) -> None:
+    def step(self, tracepoint: Tracepoint, thread: TracedThread) -> None:
         self._collect(tracepoint, thread, stepping=True)
 
     def end_pass(self, tracepoint: Tracepoint) -> None:
@@ -135,7 +132,7 @@ class Experiment:
     def _has_had_its_passes(self, tracepoint: Tracepoint) -> bool:
         return 0 < tracepoint.pass_count <= self.counts[Tally.HITS, tracepoint]
 
-    def _collect(self, tracepoint: Tracepoint, thread: Thread, stepping: bool) -> bool:
+    def _collect(self, tracepoint: Tracepoint, thread: TracedThread, stepping: bool) -> bool:
         if not self.running:
             return False
         recording = Recording(thread, self.variables, self.counts, self.buffer.room)
@@ -154,16 +151,3 @@ class Experiment:
         self.buffer.add(data, 1)
         self.counts[Tally.BYTES, tracepoint] += len(data)
         return True
-
-
-class Tracing(Protocol):
-    """A target's means of running an experiment."""
-
-    @property
-    def experiment(self) -> Experiment: ...
-    def start(self, pid: int) -> None: ...
-    def is_running_in(self, pid: int) -> bool: ...
-    def reports(self) -> Sequence[TracepointReport]: ...
-
-    def settle(self) -> None:
-        """If the run has ended, unload it now, rather than when a thread next runs."""

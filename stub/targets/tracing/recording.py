@@ -1,16 +1,33 @@
 """Makes one frame in the stub, with the interpreter."""
 
 import time
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from stub.targets import TargetError
-from stub.targets.api.target import Thread
+from stub.targets.arch import Architecture
+from stub.targets.arch.registers import Register
 from stub.targets.bytecode import Unreadable, fetch, low_bits
 from stub.targets.bytecode.decode import decode
 from stub.targets.bytecode.interpret import evaluate
 from stub.targets.tracing import Actions, Counted, Tally, Variable
 from stub.targets.tracing.frames import VALUE, Block, Kind, general_registers
+
+
+class TracedProcess(Protocol):
+    @property
+    def arch(self) -> Architecture: ...
+    def read_memory(self, address: int, length: int) -> bytes: ...
+
+
+class TracedThread(Protocol):
+    """As much of a thread as a frame is made from."""
+
+    @property
+    def process(self) -> TracedProcess: ...
+    def get(self, register: Register) -> int: ...
+    def read_registers(self, registers: Sequence[Register]) -> list[bytes]: ...
 
 
 def microseconds() -> int:
@@ -22,7 +39,7 @@ class Recording:
 
     def __init__(
         self,
-        thread: Thread,
+        thread: TracedThread,
         variables: Mapping[int, Variable],
         counts: MutableMapping[Counted, int],
         room: int,
