@@ -13,7 +13,6 @@ from stub.targets.api.target import File, Process, Target, Thread
 from stub.targets.arch import Architecture
 
 if TYPE_CHECKING:
-    from stub.rsp.tracing.files import Download
     from stub.targets.tracing.frames import Frame
 
 ANY_THREAD = ThreadId(ANY, ANY)
@@ -37,6 +36,56 @@ class SelectedFrame(NamedTuple):
     arch: Architecture
 
 
+class Download:
+    """Reads encoded trace frames as one stream of bytes, which the client takes in pieces."""
+
+    def __init__(self, frames: Iterator[bytes]) -> None:
+        self._frames = frames
+        self._pending = bytearray()
+        self.offset = 0
+
+    def read(self, offset: int, length: int) -> bytes:
+        while True:
+            skipped = min(offset - self.offset, len(self._pending))
+            del self._pending[:skipped]
+            self.offset += skipped
+            if len(self._pending) >= length or not (frame := next(self._frames, b"")):
+                return bytes(self._pending[:length])
+            self._pending += frame
+
+
+@dataclass(slots=True)
+class TraceView:
+    """The client's place in the trace experiment."""
+
+    # While a frame is selected, it stands in for the process's registers and memory.
+    frame: SelectedFrame | None = None
+    unlisted_definitions: Iterator[bytes] = field(default_factory=lambda: iter(()))
+    download: Download | None = None
+
+
+@dataclass(slots=True)
+class Dialect:
+    """The variant of the protocol that the client has asked for."""
+
+    features: frozenset[bytes] = frozenset()
+    offers_xml: bool = False
+    is_lldb: bool = False
+    lldb_error_text: bool = False
+    extended: bool = False
+    acknowledges: bool = True
+
+
+@dataclass(slots=True)
+class Notifications:
+    """The stops that are on their way to a client in non-stop mode."""
+
+    enabled: bool = False
+    # The stop that was sent last and is not yet acknowledged, and those that are to follow it.
+    sent: Stop | None = None
+    backlog: deque[Stop] = field(default_factory=deque)
+
+
 class OpenFile(NamedTuple):
     file: File
     # Where the latest read ended, and how much it was allowed.
@@ -51,12 +100,7 @@ class Client:
     launch: Launch
     # Shows text at once. Only while a monitor command awaits its reply.
     print: Callable[[str], None]
-    features: frozenset[bytes] = frozenset()
-    offers_xml: bool = False
-    is_lldb: bool = False
-    lldb_error_text: bool = False
-    extended: bool = False
-    acknowledges: bool = True
+    dialect: Dialect = field(default_factory=Dialect)
     hanging_up: bool = False
 
     selected: ThreadId = ANY_THREAD  # for registers and memory
@@ -69,20 +113,13 @@ class Client:
     resumed_since_mark: bool = False
     # All-stop: a resume packet awaits its stop reply.
     waiting: bool = False
-    # Non-stop: the stop that was sent last and is not yet acknowledged, and those to follow it.
-    notified: Stop | None = None
-    backlog: deque[Stop] = field(default_factory=deque)
-    takes_notifications: bool = False
+    notifications: Notifications = field(default_factory=Notifications)
 
     documents: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)
     unlisted_threads: list[ThreadId] = field(default_factory=list)
     files: dict[int, OpenFile] = field(default_factory=dict)
     file_system: int = 0
-
-    # While there is one, it stands in for the process's registers and memory.
-    trace_frame: SelectedFrame | None = None
-    unlisted_definitions: Iterator[bytes] = field(default_factory=lambda: iter(()))
-    download: "Download | None" = None
+    trace: TraceView = field(default_factory=TraceView)
 
     @property
     def tracing(self) -> Tracing:
@@ -110,7 +147,7 @@ class Client:
         )
 
     def reads_description_of(self, arch: Architecture) -> bool:
-        return self.offers_xml or not arch.register_file.described_on_offer
+        return self.dialect.offers_xml or not arch.register_file.described_on_offer
 
     def list_threads(self) -> Sequence[Thread]:
         """gdb's `next` can take many stops. It asks for this list only at the one that it shows."""
@@ -132,4 +169,5 @@ class Client:
                     process.counting.mark_counts()
 
     def thread_text(self, thread: ThreadId) -> bytes:
-        return b"p%x.%x" % thread if b"multiprocess+" in self.features else b"%x" % thread.tid
+        with_pid = b"multiprocess+" in self.dialect.features
+        return b"p%x.%x" % thread if with_pid else b"%x" % thread.tid

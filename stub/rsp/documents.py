@@ -86,7 +86,7 @@ READERS: dict[bytes, Callable[[Client, bytes], bytes]] = {
     b"libraries-svr4": _libraries,
     b"exec-file": _executable,
     b"osdata": _os_data,
-    b"traceframe-info": tracing.handler("frames.contents"),
+    b"traceframe-info": tracing.handler(lambda: tracing.frames.contents),
     b"auxv": lambda client, _: client.process().auxv(),
     b"siginfo": lambda client, _: client.thread().read_siginfo(),
 }

@@ -53,7 +53,7 @@ def _resume(client: Client, actions: list[Action]) -> bytes | None:
     elif any(action.motion is not Motion.STOP for action in actions):
         refuse(target, "run the program")
     if non_stop:
-        client.takes_notifications = True
+        client.notifications.enabled = True
         return OK
     client.waiting = True
     return None
@@ -61,7 +61,7 @@ def _resume(client: Client, actions: list[Action]) -> bytes | None:
 
 def _unseen_threads(client: Client) -> list[ThreadId]:
     """The client has yet to hear that these threads have stopped, so it cannot mean them."""
-    unseen = [stop for stop in (client.notified, *client.backlog) if stop]
+    unseen = [stop for stop in (client.notifications.sent, *client.notifications.backlog) if stop]
     children = [stop.child for stop in unseen if isinstance(stop, Spawned)]
     return [stop.thread for stop in unseen] + children
 
@@ -98,8 +98,8 @@ def why_stopped(client: Client, _: bytes) -> bytes | None:
     stops = target.standing_stops()
     client.waiting = False
     if target.policy.non_stop:
-        client.takes_notifications = True
-        client.backlog = deque(stops)
+        client.notifications.enabled = True
+        client.notifications.backlog = deque(stops)
         return next_notification(client, b"")
     if stops:
         return stop_reply(client, stops[0])
@@ -109,11 +109,12 @@ def why_stopped(client: Client, _: bytes) -> bytes | None:
 
 
 def take_notification(client: Client) -> Stop | None:
-    if client.backlog:
-        client.notified = client.backlog.popleft()
+    pending, running = client.notifications, client.target.running
+    if pending.backlog:
+        pending.sent = pending.backlog.popleft()
     else:
-        client.notified = client.target.running.next_stop() if client.target.running else None
-    return client.notified
+        pending.sent = running.next_stop() if running else None
+    return pending.sent
 
 
 def next_notification(client: Client, _: bytes) -> bytes:

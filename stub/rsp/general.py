@@ -17,16 +17,17 @@ def negotiate(client: Client, offer: bytes, ours: list[bytes]) -> bytes:
     # Scripts send a bare qSupported at any time, only to read the answer.
     if offer:
         _take_offer(client, offer.split(b";"))
-    if b"qRelocInsn+" in client.features and not client.reads_description_of(host_architecture()):
+    offered = client.dialect.features
+    if b"qRelocInsn+" in offered and not client.reads_description_of(host_architecture()):
         # This gdb cannot parse the list, and would not ask for names if it were on offer.
         ours.remove(b"qXfer:threads:read+")
-    mutual = [feature for feature in _MUTUAL if feature in client.features]
+    mutual = [feature for feature in _MUTUAL if feature in offered]
     return b";".join([b"PacketSize=%x" % PACKET_SIZE, *ours, *mutual])
 
 
 def _take_offer(client: Client, offered: list[bytes]) -> None:
-    features = client.features = frozenset(offered)
-    client.offers_xml = any(item.startswith(b"xmlRegisters=") for item in features)
+    features = client.dialect.features = frozenset(offered)
+    client.dialect.offers_xml = any(item.startswith(b"xmlRegisters=") for item in features)
     policy = client.target.policy
     policy.forks = {b"fork-events+", b"multiprocess+"} <= features
     policy.vforks = {b"vfork-events+", b"multiprocess+"} <= features
@@ -36,12 +37,12 @@ def _take_offer(client: Client, offered: list[bytes]) -> None:
 
 
 def stop_acknowledging(client: Client, _: bytes) -> bytes:
-    client.acknowledges = False
+    client.dialect.acknowledges = False
     return OK
 
 
 def enter_extended_mode(client: Client, _: bytes) -> bytes:
-    client.extended = True
+    client.dialect.extended = True
     return OK
 
 

@@ -20,7 +20,7 @@ def _platform(arch: Architecture) -> bytes:
 
 
 def host_info(client: Client, _: bytes) -> bytes:
-    client.is_lldb = True
+    client.dialect.is_lldb = True
     arch = client.process().arch if client.target.processes else host_architecture()
     when = b"before" if arch.triggers.stops_before_access else b"after"
     return _platform(arch) + b"watchpoint_exceptions_received:%b;" % when
@@ -43,7 +43,7 @@ def thread_stop_info(client: Client, arguments: bytes) -> bytes:
 
 
 def enable_error_text(client: Client, _: bytes) -> bytes:
-    client.lldb_error_text = True
+    client.dialect.lldb_error_text = True
     return OK
 
 

@@ -23,7 +23,7 @@ def _named(client: Client, text: bytes) -> Process:
     pid = process_id(text)
     if pid in client.target.processes:
         return client.target.processes[pid]
-    if b"multiprocess+" in client.features:
+    if b"multiprocess+" in client.dialect.features:
         raise BadPacket(f"process {pid} is not being debugged")
     return client.process()  # gdb has made a number up
 
@@ -57,7 +57,7 @@ def _launch(client: Client, program: bytes, arguments: tuple[bytes, ...] | bytes
 
 def run(client: Client, arguments: bytes) -> bytes:
     program, *words = map(hex_string, arguments.split(b";"))
-    as_text = b"single-inf-arg+" in client.features
+    as_text = b"single-inf-arg+" in client.dialect.features
     return stop_reply(client, _launch(client, program, b" ".join(words) if as_text else (*words,)))
 
 
@@ -79,8 +79,8 @@ def attach(client: Client, arguments: bytes) -> bytes:
         return stop_reply(client, stop)
     # The client takes every thread to be running until it is told otherwise.
     _let_run(client, stop.thread.pid, stop.thread)
-    client.backlog.append(Signalled(stop.thread, 0))
-    client.takes_notifications = True
+    client.notifications.backlog.append(Signalled(stop.thread, 0))
+    client.notifications.enabled = True
     return OK
 
 
@@ -137,8 +137,8 @@ def kill_one(client: Client, arguments: bytes) -> bytes:
 def kill_all(client: Client, _: bytes) -> bytes | None:
     """gdb expects no reply. lldb waits for one."""
     _kill_all(client)
-    client.hanging_up = not client.extended
-    return b"X09" if client.is_lldb else None
+    client.hanging_up = not client.dialect.extended
+    return b"X09" if client.dialect.is_lldb else None
 
 
 def program_and_arguments(client: Client, _: bytes) -> bytes:

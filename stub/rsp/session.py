@@ -41,6 +41,7 @@ class Session:
         self.feed = (decoder := Decoder()).feed
         self._decoder = decoder
         self._target = target
+        self._dialect = self.client.dialect
         self._packets = table.available(self.client)
         self._packets_in_frame = self._packets | table.IN_TRACE_FRAME
         self._last_sent = b""
@@ -55,19 +56,19 @@ class Session:
             self._unconfirmed = None
             if not self._last_sent and item.startswith(b"qSupported"):
                 self._decoder.drop_repeats(item)
-            self._ahead = b"+" * self.client.acknowledges
+            self._ahead = b"+" * self._dialect.acknowledges
             reply = self._answer(item)
             return self._ahead + reply
         if item is Mark.INTERRUPT:
             execution.interrupt(self.client, b"")
-        elif item is Mark.NAK and self.client.acknowledges:
+        elif item is Mark.NAK and self._dialect.acknowledges:
             return self._last_sent
-        elif item is Mark.CORRUPT and self.client.acknowledges:
+        elif item is Mark.CORRUPT and self._dialect.acknowledges:
             return b"-"
         elif item in (Mark.CORRUPT, Mark.OVERSIZED):
             cause = "its checksum is wrong" if item is Mark.CORRUPT else "it is over PacketSize"
-            reply = self._error(f"the packet was dropped: {cause}", always_text=False)
-            return b"+" * self.client.acknowledges + self._packet(reply)
+            reply = self._error(f"the packet was dropped: {cause}", as_text=False)
+            return b"+" * self._dialect.acknowledges + self._packet(reply)
         return None if item is None else b""
 
     def _answer(self, payload: bytes) -> bytes:
@@ -80,7 +81,7 @@ class Session:
         if logs := remote_log.isEnabledFor(DEBUG):
             remote_log.debug("<- %.*r", _LOGGED, payload)
         name, arguments = (_split_usual if len(payload) < SHORT else _split)(payload)
-        entry = (self._packets_in_frame if self.client.trace_frame else self._packets).get(name)
+        entry = (self._packets_in_frame if self.client.trace.frame else self._packets).get(name)
         try:
             reply = entry.handler(self.client, arguments) if entry else UNSUPPORTED
         except (BadPacket, TargetError) as error:
@@ -103,12 +104,12 @@ class Session:
     def _hold(self, data: bytes) -> None:
         self._ahead = data
 
-    def _error(self, message: str, always_text: bool) -> bytes:
+    def _error(self, message: str, as_text: bool) -> bytes:
         remote_log.debug("error: %s", message)
         text = " ".join(message.split()).encode(errors="replace")
-        if self.client.lldb_error_text:
+        if self._dialect.lldb_error_text:
             return b"E01;" + hexlify(text)
-        if (always_text and not self.client.is_lldb) or b"error-message+" in self.client.features:
+        if b"error-message+" in self._dialect.features or (as_text and not self._dialect.is_lldb):
             return b"E." + escape(text)
         return b"E01"
 
@@ -124,12 +125,12 @@ class Session:
 
     def poll(self) -> bytes:
         """Let the target do what is due, and return any stop that the client should now hear."""
-        client, running = self.client, self._target.running
+        client, running, pending = self.client, self._target.running, self.client.notifications
         if client.waiting:
             if running and (stop := running.next_stop()):
                 client.waiting, self._unconfirmed = False, stop
                 return self._packet(stop_reply(client, stop))
-        elif self._target.policy.non_stop and client.takes_notifications and not client.notified:
+        elif self._target.policy.non_stop and pending.enabled and not pending.sent:
             if stop := execution.take_notification(client):
                 notification = b"Stop:" + stop_reply(client, stop)
                 remote_log.debug("-> %%%r", notification)
@@ -140,7 +141,7 @@ class Session:
 
     def take_back_unheard_stop(self) -> None:
         """The link went silent first, so the client left the program running. It should be."""
-        if stop := self._unconfirmed or self.client.notified:
+        if stop := self._unconfirmed or self.client.notifications.sent:
             execution.undo_stop(self.client, stop)
 
     def close(self) -> None:

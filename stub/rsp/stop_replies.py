@@ -36,7 +36,7 @@ def stop_reply(client: Client, stop: stops.Stop) -> bytes:
         return b"S%02x" % number
     thread = client.target.find_thread(stop.thread)
     named = b"" if "Tthread" in disabled else b"thread:%b;" % client.thread_text(stop.thread)
-    if client.is_lldb and thread:
+    if client.dialect.is_lldb and thread:
         named += b"hexname:%b;" % hexlify(thread.name_and_core()[0])
     return b"T%02x%b%b%b" % (number, _reason(client, stop), _expedited(thread, stop), named)
 
@@ -44,14 +44,14 @@ def stop_reply(client: Client, stop: stops.Stop) -> bytes:
 def _ending(client: Client, stop: stops.ProcessEnded) -> bytes:
     announce_end(stop.status, stop.signal)
     reply = b"X%02x" % to_gdb(stop.signal) if stop.signal else b"W%02x" % stop.status
-    return reply + b";process:%x" % stop.thread.pid * (b"multiprocess+" in client.features)
+    return reply + b";process:%x" % stop.thread.pid * (b"multiprocess+" in client.dialect.features)
 
 
 def _reason(client: Client, stop: stops.Stop) -> bytes:
     match stop:
         case stops.BreakpointHit():
             key = _BREAK_KEYS[stop.kind]
-            return key + b":;" if key + b"+" in client.features else b""
+            return key + b":;" if key + b"+" in client.dialect.features else b""
         case stops.WatchpointHit():
             return b"".join(b"%b:%x;" % (_WATCH_KEYS[kind], at) for kind, at in stop.hits)
         case stops.SyscallReached():
@@ -62,7 +62,7 @@ def _reason(client: Client, stop: stops.Stop) -> bytes:
             return _event(client, b"vforkdone", b"")
         case stops.Execed():
             # Any client but a gdb that has asked takes the key for a register number.
-            asked = b"exec-events+" in client.features
+            asked = b"exec-events+" in client.dialect.features
             return _event(client, b"exec", hexlify(stop.path)) if asked else b"reason:exec;"
         case stops.ThreadCreated():
             return b"create:;"
@@ -70,7 +70,7 @@ def _reason(client: Client, stop: stops.Stop) -> bytes:
 
 
 def _event(client: Client, key: bytes, value: bytes) -> bytes:
-    return b"%b:%b;" % (key, value) + b"reason:%b;" % key * client.is_lldb
+    return b"%b:%b;" % (key, value) + b"reason:%b;" % key * client.dialect.is_lldb
 
 
 @cache

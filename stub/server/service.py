@@ -156,7 +156,7 @@ class _Service:
         connection.announce()
         with closing(Session(self._target, self._state)) as session:
             await Link(connection, session, self._console).run()
-            self._stays_without_processes = session.client.extended
+            self._stays_without_processes = session.client.dialect.extended
 
     def _leave_processes(self) -> None:
         processes = self._target.processes

@@ -2,9 +2,24 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from stub.rsp.client import Client
 from stub.rsp.syntax import UNSUPPORTED
+
+if TYPE_CHECKING:
+    from stub.rsp.tracing import definitions, files, frames, runs
+else:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(f"{__name__}.{name}")
+
+
+__all__ = ["FEATURES", "Handler", "definitions", "files", "frames", "handler", "runs"]
+
+Handler = Callable[[Client, bytes], bytes]
 
 FEATURES = (
     b"ConditionalTracepoints+", b"TraceStateVariables+", b"TracepointSource+",
@@ -13,16 +28,15 @@ FEATURES = (
 )  # fmt: skip
 
 
-def handler(name: str) -> Callable[[Client, bytes], bytes]:
-    """The handler `module.function`, run while the process cannot change the experiment."""
-    module, _, function = name.partition(".")
+def handler(find: Callable[[], Handler]) -> Handler:
+    """Wrap the handler that `find` returns, so that the process cannot change the experiment."""
 
     def handle(client: Client, arguments: bytes) -> bytes:
         if client.target.tracing is None:
             return UNSUPPORTED
-        answer = getattr(import_module(f"{__name__}.{module}"), function)
+        answer = find()
         with client.tracing.experiment.held():
-            reply: bytes = answer(client, arguments)
+            reply = answer(client, arguments)
         client.tracing.settle()
         return reply
 

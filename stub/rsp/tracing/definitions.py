@@ -184,14 +184,14 @@ def variable_lines(experiment: Experiment) -> Iterator[bytes]:
 
 
 def list_tracepoints(client: Client, _: bytes) -> bytes:
-    client.unlisted_definitions = iter(list(tracepoint_lines(client.tracing.experiment)))
+    client.trace.unlisted_definitions = iter(list(tracepoint_lines(client.tracing.experiment)))
     return list_more(client, b"")
 
 
 def list_variables(client: Client, _: bytes) -> bytes:
-    client.unlisted_definitions = iter(list(variable_lines(client.tracing.experiment)))
+    client.trace.unlisted_definitions = iter(list(variable_lines(client.tracing.experiment)))
     return list_more(client, b"")
 
 
 def list_more(client: Client, _: bytes) -> bytes:
-    return next(client.unlisted_definitions, b"l")
+    return next(client.trace.unlisted_definitions, b"l")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
 
-from stub.rsp.client import Client
+from stub.rsp.client import Client, Download
 from stub.rsp.description import describe
 from stub.rsp.framing import PACKET_SIZE
 from stub.rsp.registers import known_registers
@@ -46,29 +46,11 @@ def _encode_block(block: Block, register_block_size: int) -> bytes:
     return b"".join(struct.pack("=cQH", b"M", place + i, len(part)) + part for i, part in pieces)
 
 
-class Download:
-    """The frames as they were when the first piece was asked for, encoded as they are needed."""
-
-    def __init__(self, client: Client) -> None:
-        self._frames = _frames(client)
-        self._pending = bytearray()
-        self.offset = 0
-
-    def read(self, offset: int, length: int) -> bytes:
-        while True:
-            skipped = min(offset - self.offset, len(self._pending))
-            del self._pending[:skipped]
-            self.offset += skipped
-            if len(self._pending) >= length or not (frame := next(self._frames, b"")):
-                return bytes(self._pending[:length])
-            self._pending += frame
-
-
 def read_buffer(client: Client, arguments: bytes) -> bytes:
     offset, length = numbers(arguments, 2)
-    if not (offset and client.download and client.download.offset <= offset):
-        client.download = Download(client)
-    return hexlify(client.download.read(offset, min(length, PACKET_SIZE // 2))) or b"l"
+    if not (offset and client.trace.download and client.trace.download.offset <= offset):
+        client.trace.download = Download(_frames(client))
+    return hexlify(client.trace.download.read(offset, min(length, PACKET_SIZE // 2))) or b"l"
 
 
 def _header(client: Client) -> bytes:

@@ -15,16 +15,16 @@ _NO_FRAME = (b"-1", b"ffffffff")
 
 def select(client: Client, arguments: bytes) -> bytes:
     """A search that fails leaves the selection as it was, which is what gdb assumes."""
-    experiment, current = client.tracing.experiment, client.trace_frame
+    experiment, current = client.tracing.experiment, client.trace.frame
     if arguments.lower() in _NO_FRAME:
-        client.trace_frame = None
+        client.trace.frame = None
         return b"OK"
     how, is_search, rest = arguments.partition(b":")
     first = (current.number + 1 if current else 0) if is_search else number(how)
     matches = _criterion(how, rest) if is_search else lambda _: True
     for index, frame in enumerate(experiment.buffer.frames(first), first):
         if experiment.arch and matches(frame):
-            client.trace_frame = SelectedFrame(index, frame, experiment.arch)
+            client.trace.frame = SelectedFrame(index, frame, experiment.arch)
             return b"F%xT%x" % (index, frame.tracepoint)
     return b"F-1"
 
@@ -40,9 +40,9 @@ def _criterion(how: bytes, text: bytes) -> Callable[[Frame], bool]:
 
 
 def _selected(client: Client) -> SelectedFrame:
-    if client.trace_frame is None:
+    if client.trace.frame is None:
         raise BadPacket("no trace frame is selected")
-    return client.trace_frame
+    return client.trace.frame
 
 
 def _registers(client: Client) -> list[bytes]:
@@ -95,14 +95,14 @@ def refuse_change(client: Client, _: bytes) -> bytes:
 
 
 def read_variable(client: Client, arguments: bytes) -> bytes:
-    which, selected = number(arguments), client.trace_frame
+    which, selected = number(arguments), client.trace.frame
     value = selected.frame.variable(which) if selected else client.tracing.experiment.value(which)
     return b"U" if value is None else b"V%x" % value
 
 
 def contents(client: Client, _: bytes) -> bytes:
     """The document that tells gdb what the selected frame holds."""
-    frame = client.trace_frame.frame if client.trace_frame else Frame(0, 0, ())
+    frame = client.trace.frame.frame if client.trace.frame else Frame(0, 0, ())
     memory = b'<memory start="%#x" length="%#x"/>'
     rows = [memory % (block.place, len(block.data)) for block in frame.of_kind(Kind.MEMORY)]
     rows += [b'<tvar id="%d"/>' % block.place for block in frame.of_kind(Kind.VARIABLE)]

@@ -21,7 +21,7 @@ _CAUSES = {
 
 def clear(client: Client, _: bytes) -> bytes:
     client.tracing.experiment.clear()
-    client.trace_frame = None
+    client.trace.frame = None
     return OK
 
 
