@@ -7,6 +7,7 @@ from typing import Literal
 
 from stub.targets.arch.instructions import InstructionSet
 from stub.targets.arch.linkage import Linkage
+from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import RawMemory, Register, RegisterFile, RegisterValues
 from stub.targets.arch.triggers import TriggerModel
 
@@ -81,6 +82,8 @@ class Architecture:
     tls: TlsAbi
     triggers: TriggerModel
     instructions: InstructionSet
+    # Imports the code generator when it is first called, which keeps start-up quick.
+    pad_backend: Callable[[], Backend]
     # The bytes below the stack pointer that a function may use without moving it.
     red_zone: int = 0
     # Removes what the kernel's single step has left where the program could see it. Call it after

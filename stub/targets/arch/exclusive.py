@@ -1,12 +1,20 @@
 """Sequences from a load-exclusive to a store-exclusive, which fail if a thread stops inside."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from stub.targets.arch.instructions import InstructionSet
 
+_Test = Callable[[bytes], bool]
+
+
+def is_in_sequence(instructions: Sequence[bytes], is_load: _Test, is_store: _Test) -> bool:
+    """Whether the first instruction begins a sequence, or comes before the store that ends one."""
+    exclusives = (each for each in instructions if is_load(each) or is_store(each))
+    return is_load(instructions[0]) or is_store(next(exclusives, b""))
+
 
 def sequence_exits(
-    instructions: InstructionSet, is_load: Callable[[bytes], bool], code: bytes, pc: int
+    instructions: InstructionSet, is_load: _Test, code: bytes, pc: int
 ) -> list[int] | None:
     """The first addresses outside the sequence that starts `code`. None if it starts none.
 
@@ -23,7 +31,7 @@ def sequence_exits(
 
 
 def _successors(
-    instructions: InstructionSet, is_load: Callable[[bytes], bool], code: bytes, pc: int
+    instructions: InstructionSet, is_load: _Test, code: bytes, pc: int
 ) -> dict[int, set[int]]:
     """Where each instruction leads, as far as a store, another load or an unknown destination."""
     successors: dict[int, set[int]] = {}

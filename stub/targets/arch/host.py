@@ -3,21 +3,24 @@
 import os
 import sys
 from functools import cache
-from importlib import import_module
-from types import ModuleType
+from typing import Protocol
 
 from stub.targets import TargetError
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
 
-# By `uname -m`. Each package has an `architecture_for`, which takes None for "no thread at hand",
-# and gives one and the same record for the same findings, or None for a mode that it does not know.
-# Its `saved_architecture` does the like for a core file, and asks nothing of this CPU.
-_PACKAGES = {
-    "x86_64": "stub.targets.arch.x86",
-    "aarch64": "stub.targets.arch.aarch64",
-    "riscv64": "stub.targets.arch.riscv64",
-}
+# As `uname -m` spells them.
+_MACHINES = ("x86_64", "aarch64", "riscv64")
+
+
+class _CpuPackage(Protocol):
+    """What each CPU's package offers. Both functions return None for a mode that is unknown."""
+
+    def architecture_for(self, probe: Probe | None) -> Architecture | None:
+        """Equal findings give the same object. `probe` is None if there is no thread to ask."""
+
+    def saved_architecture(self, probe: Probe) -> Architecture | None:
+        """This is for a core file, so it must ask nothing of the CPU that it runs on."""
 
 
 class UnsupportedCpu(TargetError):
@@ -27,7 +30,7 @@ class UnsupportedCpu(TargetError):
 @cache
 def host_architecture() -> Architecture:
     """The architecture of the kernel and of trapline, less what only a thread can reveal."""
-    architecture: Architecture | None = _package().architecture_for(None)
+    architecture = _package().architecture_for(None)
     assert architecture
     return architecture
 
@@ -58,10 +61,21 @@ def _known(architecture: Architecture | None, probe: Probe) -> Architecture:
     )
 
 
-def _package() -> ModuleType:
+def _package() -> _CpuPackage:
+    """Import the package for this machine's CPU, and no other."""
     machine = os.uname().machine
-    if machine not in _PACKAGES:
-        raise UnsupportedCpu(f"this CPU is {machine}; trapline runs on {', '.join(_PACKAGES)}")
-    if sys.maxsize < 1 << 32:
+    if machine in _MACHINES and sys.maxsize < 1 << 32:
         raise UnsupportedCpu(f"this Python is 32-bit; on {machine} trapline needs a 64-bit one")
-    return import_module(_PACKAGES[machine])
+    if machine == "x86_64":
+        from stub.targets.arch import x86
+
+        return x86
+    if machine == "aarch64":
+        from stub.targets.arch import aarch64
+
+        return aarch64
+    if machine == "riscv64":
+        from stub.targets.arch import riscv64
+
+        return riscv64
+    raise UnsupportedCpu(f"this CPU is {machine}; trapline runs on {', '.join(_MACHINES)}")

@@ -51,8 +51,10 @@ class InstructionSet(Protocol):
         A sequence from a load-exclusive to its store-exclusive is one step, because a stop
         inside makes the store fail. `code` holds LOOKAHEAD bytes, where there are so many.
         """
+        return None
 
-    def is_store_exclusive(self, code: bytes) -> bool: ...
+    def is_store_exclusive(self, code: bytes) -> bool:
+        return False
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         """What the instruction at the start of `code` is about to touch. None if unknown."""
@@ -66,3 +68,4 @@ class InstructionSet(Protocol):
         `pc` is the address that follows `code`. Decoding backwards is sure only given LOOKBACK
         bytes, and cannot see a call's push.
         """
+        return None

@@ -4,7 +4,7 @@ import ctypes
 import mmap
 
 
-def evaluate(function: bytes) -> int | None:
+def evaluate(function: bytes, argument: object = None) -> int | None:
     """What the machine code of a function returns. None where executable memory is forbidden."""
     with mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE) as page:
         page.write(function)
@@ -13,4 +13,5 @@ def evaluate(function: bytes) -> int | None:
         rights = mmap.PROT_READ | mmap.PROT_EXEC
         if ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(len(page)), rights):
             return None
-        return int(ctypes.cast(address, ctypes.CFUNCTYPE(ctypes.c_ulong))())
+        call = ctypes.cast(address, ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_void_p))
+        return int(call(argument))

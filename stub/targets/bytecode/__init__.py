@@ -39,16 +39,6 @@ class TraceMachine(Machine, Protocol):
     def record_variable(self, number: int) -> None: ...
 
 
-def low_bits(value: int, bits: int) -> int:
-    return value & ((1 << bits) - 1)
-
-
-def sign_extend(value: int, bits: int) -> int:
-    """The low `bits` of `value`, read as a two's complement number."""
-    sign = 1 << (bits - 1)
-    return (value & (sign - 1)) - (value & sign)
-
-
 def fetch(machine: Machine, address: int, length: int, at_least: int) -> bytes:
     """Read memory at a value from the stack, which is wider than a 32-bit program's pointers."""
     address &= (1 << 8 * machine.word_size) - 1

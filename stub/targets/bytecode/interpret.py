@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import cast
 
-from stub.targets.bytecode import BytecodeError, Machine, TraceMachine, fetch, low_bits, sign_extend
+from stub.targets.bits import low_bits, signed
+from stub.targets.bytecode import BytecodeError, Machine, TraceMachine, fetch
 from stub.targets.bytecode.decode import Instruction, Program
 from stub.targets.bytecode.opcodes import CONSTANT_SIZES, REFERENCE_SIZES, Op
 from stub.targets.bytecode.printf import render
@@ -187,7 +188,7 @@ _BUILDERS: dict[Op, Callable[[Instruction], _Step]] = {
     **dict.fromkeys(REFERENCE_SIZES, _reference),
     Op.LOG_NOT: partial(_unary, operator.not_),
     Op.BIT_NOT: partial(_unary, operator.invert),
-    Op.EXT: partial(_extend, sign_extend),
+    Op.EXT: partial(_extend, signed),
     Op.ZERO_EXT: partial(_extend, low_bits),
     Op.REG: _register,
     Op.DUP: _pick,

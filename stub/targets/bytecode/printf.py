@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stub.targets.bytecode import BytecodeError, Machine, fetch, low_bits, sign_extend
+from stub.targets.bits import low_bits, signed
+from stub.targets.bytecode import BytecodeError, Machine, fetch
 
 # The most that `%s` prints, and the largest width or precision.
 MAX_FIELD = 4096
@@ -99,7 +100,7 @@ def _string(address: int, precision: int | None, machine: Machine) -> str:
 
 def _integer(conversion: Conversion, value: int, bits: int) -> str:
     flags, width, precision, _, letter = conversion
-    value = sign_extend(value, bits) if letter in "di" else low_bits(value, bits)
+    value = signed(value, bits) if letter in "di" else low_bits(value, bits)
     digits = format(abs(value), _INTEGER_STYLES[letter]) if value or precision != 0 else ""
     digits = digits.zfill(precision or 0)
     if letter == "o" and "#" in flags and not digits.startswith("0"):

@@ -5,15 +5,14 @@ A thread that stops before then is rolled back, cells and all, so no frame is to
 Whatever the pad cannot finish (a fault, a full ring, the last pass) it leaves to the stub.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from stub.targets.arch.pads import NoPad, Transaction
+from stub.targets.arch.pads.listing import Label
 from stub.targets.bytecode.decode import Program, decode
 from stub.targets.bytecode.opcodes import RECORDING, VARIABLES, Op
-from stub.targets.pads.backend import Emitter
 from stub.targets.pads.conditions import ConditionCompiler
 from stub.targets.pads.frame import Frame
-from stub.targets.pads.listing import Label, Listing
 from stub.targets.pads.recorder import REGISTERS_NEEDED, Recorder
 from stub.targets.tracing.frames import WORD
 from stub.targets.tracing.plans import FILL, FRAME_UNIT, FRAMES, GATE, LIMIT, Plan, Task
@@ -57,16 +56,9 @@ class Collecting:
         if any(_uses(task.condition, RECORDING) for task in plan.tasks):
             raise NoPad("the condition collects data")
 
-    def compile(
-        self,
-        listing: Listing,
-        emitter: Emitter,
-        frame: Frame,
-        jump: Callable[[Label], None],
-        stop: Label,
-    ) -> None:
-        self._listing, self._emitter, self._frame, self._jump = listing, emitter, frame, jump
-        self._recorder = Recorder(listing, emitter, frame)
+    def compile(self, frame: Frame, stop: Label) -> None:
+        self._frame, self._emitter, self._listing = frame, frame.emitter, frame.emitter.listing
+        self._recorder = Recorder(frame)
         tasks, finished = list(self._plan.tasks), Label()
         if len(tasks) == 1 and not _uses(tasks[0].condition, VARIABLES):
             self._test(tasks[0].condition, finished, stop)  # so a false one takes no lock
@@ -76,10 +68,10 @@ class Collecting:
         for task in tasks:
             self._run(task, abort)
         self._unlock()
-        listing.place(finished)
+        self._listing.place(finished)
 
     def _compiler(self, stop: Label) -> ConditionCompiler:
-        compiler = _ActionCompiler(self._listing, self._emitter, self._frame, self._jump, stop)
+        compiler = _ActionCompiler(self._frame, stop)
         compiler.recorder, compiler.variables = self._recorder, dict(self._plan.variables)
         return compiler
 
@@ -87,7 +79,7 @@ class Collecting:
         if condition:
             if_true = Label()
             self._compiler(stop).compile(_program(condition), if_true)
-            self._jump(if_false)
+            self._listing.jump(if_false)
             self._listing.place(if_true)
 
     def _within(self, transaction: Transaction | None) -> None:
@@ -107,16 +99,14 @@ class Collecting:
             emitter.fetch(busy, pointer, offset, WORD)
             emitter.branch(busy, again, if_zero=False)
         emitter.constant(busy, 1)
-        self._within(
-            Transaction(lock, unless=self._listing.register_name(emitter.general.index(busy)))
-        )
+        self._within(Transaction(lock, unless=emitter.name(busy)))
         emitter.try_lock(busy, pointer)
         emitter.branch(busy, again, if_zero=False)
         self._within(Transaction(lock))
         emitter.fetch(busy, pointer, GATE, WORD)
         emitter.branch(busy, locked, if_zero=True)
         self._unlock()
-        self._jump(again)
+        self._listing.jump(again)
         self._listing.place(locked)
         self._within(Transaction(lock))
 
@@ -137,10 +127,10 @@ class Collecting:
             emitter.store(emitter.temporary, self._recorder.pointer, WORD, WORD)
         self._within(Transaction(plan.ring, cells))
         abort, begun = Label(), Label()
-        self._jump(begun)
+        self._listing.jump(begun)
         listing.place(abort)
-        listing.emit(listing.arch.trap)
-        self._jump(abort)  # x86 reports a trap with the PC here
+        listing.emit(self._frame.arch.trap)
+        self._listing.jump(abort)  # x86 reports a trap with the PC here
         listing.place(begun)
         return abort
 
@@ -149,25 +139,25 @@ class Collecting:
         self._test(task.condition, skip, abort)
         if task.pass_count:
             recorder.read_cell(recorder.count, task.hits)
-            recorder.apply(Op.LESS_UNSIGNED, recorder.count, task.pass_count - 1)
+            self._emitter.apply(Op.LESS_UNSIGNED, recorder.count, task.pass_count - 1)
             self._emitter.branch(recorder.count, abort, if_zero=True)
         # The most that the frame can take is known only once its code is written.
-        self._jump(size)
+        self._listing.jump(size)
         self._listing.place(roomy := Label())
         self._write_frame(task, abort)
-        self._jump(skip)
+        self._listing.jump(skip)
         self._listing.place(size)
         self._find_room(recorder.most, abort)
-        self._jump(roomy)
+        self._listing.jump(roomy)
         self._listing.place(skip)
 
     def _find_room(self, size: int, abort: Label) -> None:
         emitter, recorder, ring = self._emitter, self._recorder, self._plan.ring
         recorder.read_cell(recorder.start, ring + FILL)
-        recorder.apply(Op.BIT_AND, recorder.start, FRAME_UNIT - 1)
+        self._emitter.apply(Op.BIT_AND, recorder.start, FRAME_UNIT - 1)
         recorder.read_cell(recorder.count, ring + LIMIT)
         emitter.binary(Op.SUB, recorder.count, recorder.start)
-        recorder.apply(Op.LESS_SIGNED, recorder.count, size)
+        self._emitter.apply(Op.LESS_SIGNED, recorder.count, size)
         emitter.branch(recorder.count, abort, if_zero=False)
         recorder.add(recorder.start, ring + FRAMES)
 

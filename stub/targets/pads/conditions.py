@@ -3,45 +3,29 @@
 Each depth of the stack has a register of its own. A constant stays out of it for as long as it can.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
 
 from stub.targets.arch.pads import NoPad
-from stub.targets.bytecode import BytecodeError, Machine
+from stub.targets.arch.pads.listing import Label
+from stub.targets.bytecode import BytecodeError, Machine, opcodes
 from stub.targets.bytecode.decode import Instruction, Program
 from stub.targets.bytecode.interpret import evaluate
-from stub.targets.bytecode.opcodes import CONSTANT_SIZES, JUMPS, REFERENCE_SIZES, SHAPES, Op
-from stub.targets.pads.backend import Emitter
+from stub.targets.bytecode.opcodes import BINARY, DIVISIONS, JUMPS, SHAPES, SHIFTS, Op
 from stub.targets.pads.frame import Frame
-from stub.targets.pads.listing import Label, Listing
 
 _BITS = 64
-_ONES = (1 << _BITS) - 1
-_DIVISIONS = (Op.DIV_SIGNED, Op.DIV_UNSIGNED, Op.REM_SIGNED, Op.REM_UNSIGNED)
-_SHIFTS = (Op.LSH, Op.RSH_SIGNED, Op.RSH_UNSIGNED)
-_BINARY = (
-    *(Op.ADD, Op.SUB, Op.MUL, Op.BIT_AND, Op.BIT_OR, Op.BIT_XOR, *_DIVISIONS, *_SHIFTS),
-    *(Op.EQUAL, Op.LESS_SIGNED, Op.LESS_UNSIGNED),
-)
-_ARITHMETIC = (*_BINARY, Op.LOG_NOT, Op.BIT_NOT, Op.EXT, Op.ZERO_EXT)
+_ARITHMETIC = (*BINARY, Op.LOG_NOT, Op.BIT_NOT, Op.EXT, Op.ZERO_EXT)
 
 
 class ConditionCompiler:
     """Its code goes to `stop` if an expression fails, for the interpreter to find out how."""
 
-    def __init__(
-        self,
-        listing: Listing,
-        emitter: Emitter,
-        frame: Frame,
-        jump: Callable[[Label], None],
-        stop: Label,
-    ) -> None:
-        self._listing = listing
-        self._emitter = emitter
+    def __init__(self, frame: Frame, stop: Label) -> None:
         self._frame = frame
-        self._jump = jump
+        self._emitter = frame.emitter
+        self._listing = frame.emitter.listing
         self._stop = stop
         # None stands for a value that is in its register.
         self._stack: list[int | None] = []
@@ -73,16 +57,16 @@ class ConditionCompiler:
         if op is Op.IF_GOTO:
             self._emitter.branch(self._pop(), label, if_zero=False)
         else:
-            self._jump(label)
+            self._listing.jump(label)
 
     def _end(self, if_true: Label | None, done: Label | None) -> None:
         if if_true and self._stack:
             self._emitter.branch(self._pop(), if_true, if_zero=False)
         elif if_true:
-            self._jump(self._stop)
+            self._listing.jump(self._stop)
         self._stack = []
         if done:
-            self._jump(done)
+            self._listing.jump(done)
 
     def _fold(self, instruction: Instruction) -> bool:
         """Have the interpreter do arithmetic on constants."""
@@ -97,13 +81,14 @@ class ConditionCompiler:
         return False
 
     def _compute(self, op: Op, operand: int) -> None:
-        if op in CONSTANT_SIZES:
+        if op in opcodes.CONSTANT_SIZES:
             self._stack.append(operand)
-        elif op in REFERENCE_SIZES:
-            self._emitter.load(self._register(-1), REFERENCE_SIZES[op])
+        elif op in opcodes.REFERENCE_SIZES:
+            top = self._register(-1)
+            self._emitter.fetch(top, top, 0, opcodes.REFERENCE_SIZES[op])
         elif op is Op.REG:
             self._frame.read(self._push(), operand)
-        elif op in _BINARY:
+        elif op in BINARY:
             self._binary(op)
         elif op in _ARITHMETIC:
             self._unary(op, operand)
@@ -120,9 +105,9 @@ class ConditionCompiler:
     def _unary(self, op: Op, bits: int) -> None:
         target = self._register(-1)
         if op is Op.LOG_NOT:
-            self._immediate(Op.EQUAL, target, 0)
+            self._emitter.apply(Op.EQUAL, target, 0)
         elif op is Op.BIT_NOT:
-            self._immediate(Op.BIT_XOR, target, _ONES)
+            self._emitter.apply(Op.BIT_XOR, target, -1)
         elif bits == 0:
             self._stack[-1] = 0
         elif bits < _BITS:
@@ -134,30 +119,23 @@ class ConditionCompiler:
         target, value = self._register(-2), self._stack[-1]
         if value is not None and _needs_no_check(op, value):
             self._stack.pop()
-            self._immediate(op, target, value)
+            (self._emitter.shift if op in SHIFTS else self._emitter.apply)(op, target, value)
             return
         source = self._pop()
-        if op in _DIVISIONS:
+        if op in DIVISIONS:
             self._emitter.branch(source, self._stop, if_zero=True)
         self._emitter.binary(op, target, source)
-        if op in _SHIFTS:
+        if op in SHIFTS:
             self._shift_out(op, target, source)
 
     def _shift_out(self, op: Op, target: int, count: int) -> None:
         """A CPU shifts modulo 64, but in bytecode a larger count moves every bit out."""
-        self._immediate(Op.LESS_UNSIGNED, count, _BITS)
+        self._emitter.apply(Op.LESS_UNSIGNED, count, _BITS)
         if op is Op.RSH_SIGNED:
-            self._immediate(Op.SUB, count, 1)  # 0, or else 63 modulo 64
+            self._emitter.apply(Op.SUB, count, 1)  # 0, or else 63 modulo 64
             self._emitter.binary(op, target, count)
         else:
             self._emitter.binary(Op.MUL, target, count)
-
-    def _immediate(self, op: Op, target: int, value: int) -> None:
-        if op in _SHIFTS:
-            self._emitter.shift(op, target, value)
-        else:
-            self._emitter.constant(self._emitter.temporary, value)
-            self._emitter.binary(op, target, self._emitter.temporary)
 
     def _bury(self, count: int) -> None:
         """Move the top value to the bottom of the top `count`."""
@@ -190,7 +168,7 @@ class ConditionCompiler:
 
 
 def _needs_no_check(op: Op, right: int) -> bool:
-    return right < _BITS if op in _SHIFTS else right != 0 or op not in _DIVISIONS
+    return right < _BITS if op in SHIFTS else right != 0 or op not in DIVISIONS
 
 
 class Testing:
@@ -202,13 +180,6 @@ class Testing:
     def __init__(self, conditions: Sequence[Program]) -> None:
         self.programs = conditions
 
-    def compile(
-        self,
-        listing: Listing,
-        emitter: Emitter,
-        frame: Frame,
-        jump: Callable[[Label], None],
-        stop: Label,
-    ) -> None:
+    def compile(self, frame: Frame, stop: Label) -> None:
         for program in self.programs:
-            ConditionCompiler(listing, emitter, frame, jump, stop).compile(program, if_true=stop)
+            ConditionCompiler(frame, stop).compile(program, if_true=stop)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from stub.targets.arch import Architecture
 from stub.targets.arch.pads import NoPad, Origin
-from stub.targets.pads.backend import Emitter
-from stub.targets.pads.listing import Listing
+from stub.targets.arch.pads.backend import Emitter
 
 _WORD = 8
 _STACK_ALIGNMENT = 16
@@ -13,48 +13,43 @@ _STACK_ALIGNMENT = 16
 class Frame:
     """On the thread's own stack, below the red zone, so that threads and handlers share a pad."""
 
-    def __init__(
-        self, listing: Listing, emitter: Emitter, slots: Sequence[int], red_zone: int
-    ) -> None:
-        self._listing = listing
-        self._emitter = emitter
+    def __init__(self, arch: Architecture, emitter: Emitter, slots: Sequence[int]) -> None:
+        self.arch = arch
+        self.emitter = emitter
         self._offsets = {r: _WORD * n for n, r in enumerate((*emitter.scratch, *slots))}
         self._flags_offset = _WORD * len(self._offsets)
-        size = self._flags_offset + _WORD + red_zone
+        size = self._flags_offset + _WORD + arch.red_zone
         self._size = size + -size % _STACK_ALIGNMENT
-        self._outside = self._inside = Origin(listing.site, testing=True)
+        self._outside = self._inside = Origin(emitter.listing.site, testing=True)
 
     def enter(self) -> None:
-        listing, emitter = self._listing, self._emitter
+        listing, emitter = self.emitter.listing, self.emitter
         listing.origin = self._outside
-        emitter.move_stack(-self._size)
+        emitter.stack_address(emitter.sp, -self._size)
         listing.origin = listing.origin._replace(pushed=self._size)
         for register, offset in self._offsets.items():
             emitter.save(register, offset)
-        saved = tuple(
-            (listing.register_name(emitter.general.index(register)), offset)
-            for register, offset in self._offsets.items()
-        )
+        saved = tuple((emitter.name(r), offset) for r, offset in self._offsets.items())
         listing.origin = listing.origin._replace(saved=saved)
         flags = emitter.save_flags(self._flags_offset)
         listing.origin = self._inside = listing.origin._replace(flags=flags)
 
     def leave(self, done: bool = False) -> None:
-        self._listing.origin = self._inside._replace(done=done)
-        self._emitter.restore_flags(self._flags_offset)
+        self.emitter.listing.origin = self._inside._replace(done=done)
+        self.emitter.restore_flags(self._flags_offset)
         for register, offset in self._offsets.items():
-            self._emitter.restore(register, offset)
-        self._emitter.move_stack(self._size)
-        self._listing.origin = self._outside._replace(done=done)
+            self.emitter.restore(register, offset)
+        self.emitter.stack_address(self.emitter.sp, self._size)
+        self.emitter.listing.origin = self._outside._replace(done=done)
 
     def read(self, target: int, number: int) -> None:
         """Fetch the value that the register with gdb's `number` had at the site."""
-        arch, emitter = self._listing.arch, self._emitter
+        arch, emitter = self.arch, self.emitter
         registers = arch.register_file.registers
         if number >= len(registers):
             raise NoPad(f"the condition reads register {number}, which does not exist")
         if registers[number] == arch.pc:
-            emitter.constant(target, self._listing.site)
+            emitter.constant(target, self.emitter.listing.site)
         elif registers[number] == arch.sp:
             emitter.stack_address(target, self._size)
         elif number >= len(emitter.general):

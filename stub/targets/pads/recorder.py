@@ -1,19 +1,11 @@
 """Writes the code that writes a trace frame, on any CPU."""
 
 from stub.targets.arch.pads import NoPad
-from stub.targets.bytecode import low_bits
+from stub.targets.arch.pads.listing import Label
 from stub.targets.bytecode.opcodes import Op
-from stub.targets.pads.backend import Emitter
 from stub.targets.pads.frame import Frame
-from stub.targets.pads.listing import Label, Listing
-from stub.targets.tracing.frames import (
-    BLOCK_HEADER,
-    FRAME_HEADER,
-    WORD,
-    Kind,
-    general_registers,
-    padded,
-)
+from stub.targets.tracing import frames
+from stub.targets.tracing.frames import BLOCK_HEADER, FRAME_HEADER, WORD, Kind, padded
 
 REGISTERS_NEEDED = 4
 # Other threads wait while a frame is written.
@@ -25,21 +17,17 @@ _UNROLLED = 8 * WORD
 class Recorder:
     """A frame goes at `start`, and its next block at `cursor`. `pointer` and `count` are spare."""
 
-    def __init__(self, listing: Listing, emitter: Emitter, frame: Frame) -> None:
-        self._listing = listing
-        self._emitter = emitter
+    def __init__(self, frame: Frame) -> None:
+        self._emitter = emitter = frame.emitter
+        self._listing = emitter.listing
         self._frame = frame
         self._value = emitter.temporary
         self.start, self.cursor, self.pointer, self.count = emitter.slots[-REGISTERS_NEEDED:]
         # An upper bound on the size of the frame so far.
         self.most = 0
 
-    def apply(self, op: Op, target: int, value: int) -> None:
-        self._emitter.constant(self._value, low_bits(value, 64))
-        self._emitter.binary(op, target, self._value)
-
     def add(self, target: int, value: int) -> None:
-        self.apply(Op.ADD, target, value)
+        self._emitter.apply(Op.ADD, target, value)
 
     def read_cell(self, target: int, cell: int) -> None:
         """This leaves the cell's address in `pointer`."""
@@ -69,7 +57,7 @@ class Recorder:
         return self.cursor
 
     def registers(self) -> None:
-        count = len(general_registers(self._listing.arch))
+        count = len(frames.general_registers(self._frame.arch))
         self._emitter.constant(self.count, 0)
         self._begin_block(Kind.REGISTERS, self.count, WORD * count)
         for number in range(count):
@@ -110,7 +98,9 @@ class Recorder:
         self._listing.place(again)
         self.add(self.count, -1)
         self.add(self.cursor, 1)
-        self._copy_last_byte(address, end)
+        emitter.fetch(self._value, address, 0, 1)
+        emitter.store(self._value, self.cursor, -1, 1)
+        emitter.branch(self._value, end, if_zero=True)
         self.add(address, 1)
         emitter.branch(self.count, again, if_zero=False)
         self._listing.place(end)
@@ -118,12 +108,7 @@ class Recorder:
         emitter.binary(Op.SUB, address, self.count)
         emitter.store(address, self.pointer, 0, _HALF)
         self.add(self.cursor, WORD - 1)
-        self.apply(Op.BIT_AND, self.cursor, -WORD)
-
-    def _copy_last_byte(self, address: int, if_zero: Label) -> None:
-        self._emitter.fetch(self._value, address, 0, 1)
-        self._emitter.store(self._value, self.cursor, -1, 1)
-        self._emitter.branch(self._value, if_zero, if_zero=True)
+        self._emitter.apply(Op.BIT_AND, self.cursor, -WORD)
 
     def _begin_block(self, kind: Kind, place: int, length: int) -> None:
         self.most += BLOCK_HEADER.size + padded(length)

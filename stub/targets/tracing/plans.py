@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stub.targets.arch import Architecture
-from stub.targets.arch.pads import Site
-
 # Offsets in a ring. The lock is at 0.
 GATE = 8  # not zero while the stub is using the ring
 LIMIT = 16  # how many bytes of frames it may hold
@@ -31,15 +28,9 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """The recipe for a pad that serves the tracepoints at one address."""
+    """The work of a pad that serves the tracepoints at one address."""
 
     ring: int
     tasks: tuple[Task, ...]
     # The number and the cell of each variable that they use.
     variables: tuple[tuple[int, int], ...]
-
-    def examine(self, arch: Architecture, address: int, code: bytes) -> Site:
-        from stub.targets.pads import examine_work
-        from stub.targets.pads.collecting import Collecting
-
-        return examine_work(arch, address, code, Collecting(self))

@@ -8,7 +8,8 @@ from typing import Protocol
 from stub.targets import TargetError
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
-from stub.targets.bytecode import Unreadable, fetch, low_bits
+from stub.targets.bits import low_bits
+from stub.targets.bytecode import Unreadable, fetch
 from stub.targets.bytecode.decode import decode
 from stub.targets.bytecode.interpret import evaluate
 from stub.targets.tracing import Actions, Counted, Tally, Variable

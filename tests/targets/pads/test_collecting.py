@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from stub.targets.bytecode.opcodes import Op
+from stub.targets.pads import examine_plan
 from stub.targets.tracing import Actions, Tally, frames
 from stub.targets.tracing.plans import CELLS, FILL, FRAME_UNIT, FRAMES, GATE, LIMIT, Plan, Task
 from stub.targets.tracing.recording import Recording
@@ -31,7 +32,8 @@ def prepare(cpu, rng, expressions, limit=PAGE, registers=True):
     cpu.write(RING, bytes(256))
     cpu.write(RING + LIMIT, limit.to_bytes(8, "little"))
     cpu.write(RING + FRAMES, rng.randbytes(PAGE))
-    return cpu.place(Plan(RING, (task,), ((5, VARIABLE),)).examine(cpu.arch, cpu.site, nop), rng)
+    plan = Plan(RING, (task,), ((5, VARIABLE),))
+    return cpu.place(examine_plan(cpu.arch, cpu.site, nop, plan), rng)
 
 
 def state(cpu):

@@ -131,7 +131,7 @@ def test_an_operand_must_stay_within_reach():
 
 
 def test_back_ends_are_imported_on_first_use():
-    script = "import sys, stub.targets.pads; print(*sys.modules)"
+    script = "import sys, stub.targets.pads, stub.targets.arch.x86; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "capstone" not in modules
-    assert "stub.targets.pads.x86" not in modules
+    assert "stub.targets.arch.x86.pads" not in modules

@@ -7,6 +7,7 @@ from stub.targets.arch.aarch64 import debug_registers, registers
 from stub.targets.arch.aarch64.instructions import Aarch64Instructions
 from stub.targets.arch.aarch64.linkage import linkage
 from stub.targets.arch.aarch64.registers import Extensions
+from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
 from stub.targets.arch.syscall_numbers import GENERIC
 
@@ -60,6 +61,7 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
         ),
         triggers=debug_registers.trigger_model(break_slots, watch_slots),
         instructions=Aarch64Instructions("z" if extensions.sve else "v", _zeroed_block_size),
+        pad_backend=_pad_backend,
     )
 
 
@@ -67,3 +69,9 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
 def _zeroed_block_size() -> int | None:
     dczid = native.evaluate(_READ_DCZID)
     return None if dczid is None else 4 << (dczid & 15)
+
+
+def _pad_backend() -> Backend:
+    from stub.targets.arch.aarch64.pads import BACKEND
+
+    return BACKEND

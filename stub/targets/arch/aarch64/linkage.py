@@ -3,14 +3,15 @@
 import struct
 from collections.abc import Mapping
 
-from stub.targets.arch.bits import field
+from stub.targets.arch.aarch64.encoding import encode_jump
 from stub.targets.arch.linkage import Linkage
 from stub.targets.arch.registers import Register
+from stub.targets.bits import field
 
 _EM_AARCH64 = 183
 _BRANCH_TYPE = 3 << 10
 _NEAR_REACH = (1 << 27) - 4
-_B, _ADRP_X16, _ADD_X16 = 0x14000000, 0x90000010, 0x91000210
+_ADRP_X16, _ADD_X16 = 0x90000010, 0x91000210
 _LDR_X16_AFTER_NEXT, _BR_X16 = 0x58000050, 0xD61F0200
 _BTI_C, _BTI_JC, _PACIASP, _PACIBSP = (
     struct.pack("<I", 0xD503201F | hint << 5) for hint in (34, 38, 25, 27)
@@ -21,7 +22,7 @@ _LANDINGS = {_BTI_C: _BTI_C, _BTI_JC: _BTI_JC, _PACIASP: _BTI_C, _PACIBSP: _BTI_
 
 def _jump(source: int, target: int) -> bytes:
     if abs(target - source) <= _NEAR_REACH:
-        return struct.pack("<I", _B | field(target - source, 27, 2))
+        return encode_jump(target - source)
     pages = (target >> 12) - (source >> 12)
     if abs(pages) < 1 << 20:
         adrp = _ADRP_X16 | field(pages, 1, 0) << 29 | field(pages, 20, 2) << 5

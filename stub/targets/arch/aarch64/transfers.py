@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from stub.targets.arch.bits import field, signed, signed_field
+from stub.targets.arch.aarch64.encoding import LOAD_LITERAL, target
 from stub.targets.arch.instructions import Access, RegisterReader
+from stub.targets.bits import field, signed, signed_field
 
 # By the opcode of a load or store of multiple structures.
 _REGISTER_COUNTS = {0: 4, 2: 4, 4: 3, 6: 3, 7: 1, 8: 2, 10: 2}
@@ -52,15 +53,16 @@ class _Instruction:
 
     def structures(self) -> Transfer | None:
         count = _REGISTER_COUNTS.get(field(self._word, 15, 12))
-        return self._move(0, count * (8 << self._bit(30)), self._loads) if count else None
+        size = 16 if self._bit(30) else 8
+        return self._move(0, count * size, self._loads) if count else None
 
     def one_structure(self) -> Transfer:
-        count = 2 * self._bit(13) + self._bit(21) + 1
+        count = 2 * field(self._word, 13, 13) + field(self._word, 21, 21) + 1
         scale = field(self._word, 15, 14)
         if scale == 3:  # to all lanes
             scale = field(self._word, 11, 10)
-        elif scale == 2:
-            scale += self._bit(10)
+        elif scale == 2 and self._bit(10):
+            scale = 3
         return self._move(0, count << scale, self._loads)
 
     def exclusive(self) -> Transfer:
@@ -74,8 +76,8 @@ class _Instruction:
         return self._move(0, 2 << self._size, self._loads)
 
     def literal(self) -> Transfer:
-        length = ((4, 8, 4, 0), (4, 8, 16, 0))[self._vector][self._size]
-        address = self._pc + 4 * signed_field(self._word, 23, 5)
+        length = ((4, 8, 16, 0) if self._vector else (4, 8, 4, 0))[self._size]
+        address = target(self._word, self._pc, 23, 5)
         return Transfer(Access(untagged(address), length, True, False))
 
     def ordered_unscaled(self) -> Transfer:
@@ -102,7 +104,7 @@ class _Instruction:
         index = general(self._read, field(self._word, 20, 16))
         if not self._bit(13):
             index = signed(index, 32) if self._bit(15) else index % (1 << 32)
-        return self._plain(self._single(index << self._scale() * self._bit(12)), 0)
+        return self._plain(self._single(index << self._scale() if self._bit(12) else index), 0)
 
     def atomic(self) -> Transfer | None:
         operation = field(self._word, 15, 12)
@@ -148,7 +150,7 @@ _CLASSES: tuple[tuple[int, int, Callable[[_Instruction], Transfer | None]], ...]
     (0x3B204C00, 0x38204800, _Instruction.register_offset),
     (0x3F200C00, 0x38200000, _Instruction.atomic),
     (0x3F000000, 0x08000000, _Instruction.exclusive),
-    (0x3B000000, 0x18000000, _Instruction.literal),
+    (*LOAD_LITERAL, _Instruction.literal),
     (0x3F200C00, 0x19000000, _Instruction.ordered_unscaled),
     (0xBF000000, 0x0C000000, _Instruction.structures),
     (0xBF000000, 0x0D000000, _Instruction.one_structure),

@@ -5,9 +5,11 @@ from functools import cache, partial
 
 from stub.diagnostics import warn
 from stub.targets.arch import Architecture, SyscallAbi, TlsAbi, TrapAbi, native
+from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import NT_PRFPREG, NT_PRSTATUS, Probe
 from stub.targets.arch.riscv64 import registers
-from stub.targets.arch.riscv64.instructions import C_EBREAK, EBREAK, ECALL, RiscvInstructions
+from stub.targets.arch.riscv64.encoding import C_EBREAK, EBREAK, ECALL
+from stub.targets.arch.riscv64.instructions import RiscvInstructions
 from stub.targets.arch.riscv64.linkage import linkage
 from stub.targets.arch.syscall_numbers import GENERIC
 from stub.targets.arch.triggers import Pool, TriggerKind, TriggerModel, aligned_reach
@@ -74,6 +76,7 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
             stops_before_access=True,
         ),
         instructions=RiscvInstructions(),
+        pad_backend=_pad_backend,
     )
 
 
@@ -88,3 +91,9 @@ def _vector_size() -> int:
             "vector registers are hidden: this system forbids the executable memory that sizes them"
         )
     return size or 0
+
+
+def _pad_backend() -> Backend:
+    from stub.targets.arch.riscv64.pads import BACKEND
+
+    return BACKEND

@@ -1,171 +1,53 @@
-"""RISC-V instructions, decoded by their fields. Only jumps, loads and stores are told apart."""
+"""RISC-V's opcodes and instruction formats, for both decoding and emitting."""
 
-import operator
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
-from stub.targets.arch.bits import field, signed, signed_field
-from stub.targets.arch.riscv64.registers import FLOAT_NAMES, INTEGER_NAMES
+from stub.targets.bits import field, pack32
 
+LOAD, OP_IMM, AUIPC, OP_IMM_32, STORE, AMO, OP, LUI = 0x03, 0x13, 0x17, 0x1B, 0x23, 0x2F, 0x33, 0x37
+LOAD_FP, MISC_MEM, STORE_FP, BRANCH, JALR, JAL, SYSTEM = 0x07, 0x0F, 0x27, 0x63, 0x67, 0x6F, 0x73
+# The opcodes that are left to vendors.
+CUSTOM = (0x0B, 0x2B, 0x5B, 0x7B)
+ECALL, EBREAK, C_EBREAK = map(bytes.fromhex, ("73000000", "73001000", "0290"))
+ZERO, RA, SP = range(3)
+BEQ, BNE, DOUBLEWORD = 0, 1, 3  # values of funct3
 
-class Jump(NamedTuple):
-    offset: int
-    # The register that the offset counts from, if not the instruction's own address.
-    base: str | None = None
-    links: bool = False
-
-
-class Branch(NamedTuple):
-    offset: int
-    taken: Callable[[int, int], bool]
-    left: str
-    right: str
+# Where an instruction holds an immediate, in the manual's notation. Each key is a bit of the
+# instruction, and its value lists the bits of the immediate that lie from there downwards.
+Layout = Mapping[int, Sequence[int]]
+S_TYPE: Layout = {31: range(11, 4, -1), 11: range(4, -1, -1)}
+B_TYPE: Layout = {31: (12, 10, 9, 8, 7, 6, 5), 11: (4, 3, 2, 1, 11)}
+J_TYPE: Layout = {31: (20, *range(10, 0, -1), 11, *range(19, 11, -1))}
 
 
-class Transfer(NamedTuple):
-    base: str
-    offset: int
-    length: int
-    reads: bool
-    writes: bool
-    # The register that it stores, if that is all it does.
-    stored: str | None = None
-    exclusive: bool = False
+def gather(word: int, layout: Layout) -> int:
+    runs = layout.items()
+    return sum((word >> top - n & 1) << bit for top, bits in runs for n, bit in enumerate(bits))
 
 
-class Unknown(NamedTuple):
-    """It goes on to the next instruction, and may touch any memory."""
+def scatter(value: int, layout: Layout) -> int:
+    runs = layout.items()
+    return sum((value >> bit & 1) << top - n for top, bits in runs for n, bit in enumerate(bits))
 
 
-# None stands for an instruction that neither jumps nor touches memory.
-Operation = Jump | Branch | Transfer | Unknown | None
-
-_LOAD, _LOAD_FP, _MISC_MEM, _STORE, _STORE_FP, _AMO = 0x03, 0x07, 0x0F, 0x23, 0x27, 0x2F
-_BRANCH, _JALR, _JAL, _SYSTEM = 0x63, 0x67, 0x6F, 0x73
-_CUSTOM = (0x0B, 0x2B, 0x5B, 0x7B)
-_LR, _SC, _LOAD_ACQUIRE, _STORE_RELEASE = 2, 3, 6, 7
-
-_CONDITIONS: dict[int, Callable[[int, int], bool]] = {
-    0: operator.eq,
-    1: operator.ne,
-    4: lambda left, right: signed(left, 64) < signed(right, 64),
-    5: lambda left, right: signed(left, 64) >= signed(right, 64),
-    6: operator.lt,
-    7: operator.ge,
-}
+def encode(opcode: int, funct3: int, rd: int, rs1: int, rest: int) -> bytes:
+    """`rest` is the top 12 bits: an immediate, or funct7 and rs2."""
+    return pack32(opcode | rd << 7 | funct3 << 12 | rs1 << 15 | field(rest, 11, 0) << 20)
 
 
-def length(code: bytes) -> int | None:
-    """Of the instruction that starts `code`. None if it is cut short, or of a reserved length."""
-    if not code:
-        return None
-    for mask, pattern, size in ((0x7F, 0x7F, 0), (0x7F, 0x3F, 8), (0x1F, 0x1F, 6), (3, 3, 4)):
-        if code[0] & mask == pattern:
-            return size if 0 < size <= len(code) else None
-    return 2 if len(code) >= 2 else None
+def two_sources(opcode: int, funct3: int, rs1: int, rs2: int, scattered: int) -> bytes:
+    return pack32(opcode | funct3 << 12 | rs1 << 15 | rs2 << 20 | scattered)
 
 
-def decode(code: bytes) -> Operation:
-    size = length(code)
-    word = int.from_bytes(code[:size], "little")
-    return _compressed(word) if size == 2 else _standard(word) if size == 4 else Unknown()
+def upper(opcode: int, rd: int, value: int) -> bytes:
+    """`lui` or `auipc`, rounded so that adding the signed low 12 bits of `value` gives `value`."""
+    return pack32(opcode | rd << 7 | field(value + 0x800, 31, 12) << 12)
 
 
-def _gather(word: int, high: int, *places: int) -> int:
-    """An immediate whose bits at `places` lie in the word from bit `high` downwards."""
-    return sum((word >> high - n & 1) << place for n, place in enumerate(places))
+def encode_jump(distance: int) -> bytes:
+    return pack32(JAL | scatter(distance, J_TYPE))
 
 
-def _standard(word: int) -> Operation:
-    opcode, function = word & 0x7F, field(word, 14, 12)
-    first, second = INTEGER_NAMES[field(word, 19, 15)], INTEGER_NAMES[field(word, 24, 20)]
-    links = field(word, 11, 7) != 0
-    if opcode in (_LOAD, _LOAD_FP, _STORE, _STORE_FP):
-        return _load_or_store(word, first)
-    if opcode == _AMO:
-        kind = word >> 27
-        reads, writes = kind not in (_SC, _STORE_RELEASE), kind not in (_LR, _LOAD_ACQUIRE)
-        return Transfer(first, 0, 1 << function, reads, writes, exclusive=kind in (_LR, _SC))
-    if opcode == _BRANCH and function in _CONDITIONS:
-        offset = _gather(word, 31, 12, 10, 9, 8, 7, 6, 5) | _gather(word, 11, 4, 3, 2, 1, 11)
-        return Branch(signed(offset, 13), _CONDITIONS[function], first, second)
-    if opcode == _JAL:
-        offset = _gather(word, 31, 20, *range(10, 0, -1), 11, *range(19, 11, -1))
-        return Jump(signed(offset, 21), None, links)
-    if opcode == _JALR:
-        return Jump(signed_field(word, 31, 20), first, links)
-    # Operations on cache blocks, and on the shadow stack.
-    if opcode in _CUSTOM or (opcode, function) in ((_MISC_MEM, 2), (_SYSTEM, 4)):
-        return Unknown()
-    return None
-
-
-def _load_or_store(word: int, base: str) -> Transfer | Unknown:
-    opcode, width = word & 0x7F, field(word, 14, 12)
-    floating = opcode in (_LOAD_FP, _STORE_FP)
-    if floating and not 1 <= width <= 3:  # a vector, or a quad that the register file cannot hold
-        return Unknown()
-    size = 1 << width % 4
-    if opcode in (_LOAD, _LOAD_FP):
-        return Transfer(base, signed_field(word, 31, 20), size, True, False)
-    stored = (FLOAT_NAMES if floating else INTEGER_NAMES)[field(word, 24, 20)]
-    offset = signed_field(word, 31, 25) << 5 | field(word, 11, 7)
-    return Transfer(base, offset, size, False, True, stored)
-
-
-def _compressed(word: int) -> Operation:
-    quadrant, function = word & 3, word >> 13
-    if quadrant == 1:
-        return _compressed_jump(word)
-    if function % 4:
-        return _compressed_transfer(word) if quadrant == 0 else _stack_transfer(word)
-    if (quadrant, function) == (0, 4):
-        return _narrow_transfer(word)
-    if (quadrant, function, field(word, 6, 2)) == (2, 4, 0) and (base := field(word, 11, 7)):
-        return Jump(0, INTEGER_NAMES[base], links=bool(word >> 12 & 1))
-    return None
-
-
-def _compressed_jump(word: int) -> Jump | Branch | None:
-    function = word >> 13
-    if function == 5:
-        return Jump(signed(_gather(word, 12, 11, 4, 9, 8, 10, 6, 7, 3, 2, 1, 5), 12))
-    if function >= 6:
-        offset = signed(_gather(word, 12, 8, 4, 3) | _gather(word, 6, 7, 6, 2, 1, 5), 9)
-        return Branch(offset, _CONDITIONS[function - 6], _short_base(word), "zero")
-    return None
-
-
-def _short_base(word: int) -> str:
-    return INTEGER_NAMES[8 + field(word, 9, 7)]
-
-
-def _compressed_size(word: int) -> int:
-    return 4 if field(word, 14, 13) == 2 else 8
-
-
-def _compressed_move(word: int, base: str, offset: int, register: int) -> Transfer:
-    stores = bool(word >> 15)
-    stored = (FLOAT_NAMES if field(word, 14, 13) == 1 else INTEGER_NAMES)[register]
-    size = _compressed_size(word)
-    return Transfer(base, offset, size, not stores, stores, stored if stores else None)
-
-
-def _compressed_transfer(word: int) -> Transfer:
-    rest = (2, 6) if _compressed_size(word) == 4 else (7, 6)
-    offset = _gather(word, 12, 5, 4, 3) | _gather(word, 6, *rest)
-    return _compressed_move(word, _short_base(word), offset, 8 + field(word, 4, 2))
-
-
-def _stack_transfer(word: int) -> Transfer:
-    low = (4, 3, 2, 7, 6) if _compressed_size(word) == 4 else (4, 3, 8, 7, 6)
-    offset = _gather(word, 12, 5) | _gather(word, 11 if word >> 15 else 6, *low)
-    return _compressed_move(word, "sp", offset, field(word, 6, 2))
-
-
-def _narrow_transfer(word: int) -> Transfer:
-    """The bytes and halfwords of Zcb."""
-    stores, size = bool(word >> 11 & 1), 1 + (word >> 10 & 1)
-    offset = _gather(word, 6, 0, 1) & -size
-    stored = INTEGER_NAMES[8 + field(word, 4, 2)] if stores else None
-    return Transfer(_short_base(word), offset, size, not stores, stores, stored)
+def skip_unless(funct3: int, rs1: int, rs2: int) -> bytes:
+    """A branch over the next four bytes, which is taken unless the condition `funct3` holds."""
+    return two_sources(BRANCH, funct3 ^ 1, rs1, rs2, scatter(8, B_TYPE))

@@ -1,16 +1,15 @@
 """Where RISC-V instructions go, and the memory that they touch."""
 
 from stub.targets.arch.exclusive import sequence_exits
-from stub.targets.arch.instructions import Access, Flow, PlainStore, RegisterReader
-from stub.targets.arch.riscv64.encoding import Branch, Jump, Transfer, Unknown, decode, length
+from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
+from stub.targets.arch.riscv64 import decoder
+from stub.targets.arch.riscv64.decoder import Branch, Jump, Transfer, Unknown, decode, length
+from stub.targets.arch.riscv64.encoding import C_EBREAK, EBREAK, ECALL
 
-ECALL = bytes.fromhex("73000000")
-EBREAK = bytes.fromhex("73001000")
-C_EBREAK = bytes.fromhex("0290")
 _UNIMPLEMENTED = (bytes.fromhex("0000"), bytes.fromhex("731000c0"))
 
 
-class RiscvInstructions:
+class RiscvInstructions(InstructionSet):
     max_length = 8
 
     def flow(self, code: bytes, pc: int) -> Flow | None:
@@ -38,11 +37,10 @@ class RiscvInstructions:
                 return [_wrapped(pc + offset)]
             case Jump(offset, base):
                 return [_wrapped((read(base) if base else pc) + offset) & ~1]
-        return sequence_exits(self, _is_load_reserved, code, pc) or [pc + size]
+        return sequence_exits(self, decoder.is_load_reserved, code, pc) or [pc + size]
 
     def is_store_exclusive(self, code: bytes) -> bool:
-        operation = decode(code)
-        return isinstance(operation, Transfer) and operation.exclusive and operation.writes
+        return decoder.is_store_conditional(code)
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         match decode(code):
@@ -58,15 +56,6 @@ class RiscvInstructions:
                 data = read(stored).to_bytes(8, "little")[:size]
                 return PlainStore(_wrapped(read(base) + offset), data, pc + advance)
         return None
-
-    def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
-        """A trigger stops a thread before the access, so there is never one to look back at."""
-        return None
-
-
-def _is_load_reserved(code: bytes) -> bool:
-    operation = decode(code)
-    return isinstance(operation, Transfer) and operation.exclusive and operation.reads
 
 
 def _wrapped(address: int) -> int:

@@ -3,29 +3,25 @@
 import struct
 from collections.abc import Mapping
 
-from stub.targets.arch.bits import field
 from stub.targets.arch.linkage import Linkage
 from stub.targets.arch.registers import Register
+from stub.targets.arch.riscv64 import encoding as rv
 
 _EM_RISCV = 243
 _NEAR_REACH = (1 << 20) - 2
-_J, _AUIPC_T1, _LD_T1_T1, _JR_T1 = 0x6F, 0x317, 0x33303, 0x30067
+_T1 = 6
 _LPAD = struct.pack("<I", 0x17)  # with no label, which is what compilers emit
 
 
 def _jump(source: int, target: int) -> bytes:
     distance = target - source
     if abs(distance) <= _NEAR_REACH:
-        high = field(distance, 20, 20) << 31 | field(distance, 19, 12) << 12
-        low = field(distance, 11, 11) << 20 | field(distance, 10, 1) << 21
-        return struct.pack("<I", _J | high | low)
-    rounded = distance + 0x800  # the low part is signed
-    if -(1 << 31) <= rounded < 1 << 31:
-        auipc = _AUIPC_T1 | field(rounded, 31, 12) << 12
-        return struct.pack("<2I", auipc, _JR_T1 | field(distance, 11, 0) << 20)
+        return rv.encode_jump(distance)
+    if -(1 << 31) <= distance + 0x800 < 1 << 31:  # `upper` rounds by this much
+        return rv.upper(rv.AUIPC, _T1, distance) + rv.encode(rv.JALR, 0, rv.ZERO, _T1, distance)
     padding = -(source + 12) % 8  # the kernel may have to emulate a misaligned load
-    load = _LD_T1_T1 | (12 + padding) << 20
-    return struct.pack(f"<3I{padding}xQ", _AUIPC_T1, load, _JR_T1, target)
+    load = rv.upper(rv.AUIPC, _T1, 0) + rv.encode(rv.LOAD, rv.DOUBLEWORD, _T1, _T1, 12 + padding)
+    return load + rv.encode(rv.JALR, 0, rv.ZERO, _T1, 0) + struct.pack(f"<{padding}xQ", target)
 
 
 def linkage(named: Mapping[str, Register]) -> Linkage:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cache, partial
 
 from stub.targets.arch import SI_KERNEL, TRAP_BRKPT, TRAP_TRACE, Architecture, TrapAbi
+from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
 from stub.targets.arch.x86 import abi, debug_registers
 from stub.targets.arch.x86.flags import hide_trap_flag
@@ -62,6 +63,13 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         tls=abi.amd64_tls(named) if long_mode else abi.i386_tls(named),
         triggers=debug_registers.trigger_model(word_size, flags),
         instructions=X86Instructions(word_size, layout),
+        pad_backend=partial(_pad_backend, long_mode),
         red_zone=128 if long_mode else 0,
         hide_step=partial(hide_trap_flag, flags, sp),
     )
+
+
+def _pad_backend(long_mode: bool) -> Backend:
+    from stub.targets.arch.x86.pads import AMD64, I386
+
+    return AMD64 if long_mode else I386

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import capstone
@@ -15,7 +15,7 @@ from stub.targets.arch.x86.xsave import XsaveLayout
 
 _LEGACY_PREFIXES = b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3"
 _PREFIXES = {4: _LEGACY_PREFIXES, 8: _LEGACY_PREFIXES + bytes(range(0x40, 0x50))}
-_OPERAND_SIZE, _ADDRESS_SIZE, _LOCK, _REPNE, _REP = b"\x66\x67\xf0\xf2\xf3"
+_OPERAND_SIZE, _ADDRESS_SIZE, LOCK, _REPNE, _REP = b"\x66\x67\xf0\xf2\xf3"
 _REX_W = range(0x48, 0x50)
 _EVEX = 0x62
 _STRING_OPCODES = b"\x6c\x6d\x6e\x6f\xa4\xa5\xa6\xa7\xaa\xab\xac\xad\xae\xaf"
@@ -42,38 +42,54 @@ def _general_registers(word_size: int) -> Iterator[tuple[str, Field]]:
         yield from ((name, Field(whole, 0, 8 << n)) for n, name in enumerate(names))
 
 
+@cache
+def _capstone(word_size: int) -> capstone.Cs:
+    mode = capstone.CS_MODE_64 if word_size == 8 else capstone.CS_MODE_32
+    disassembler = capstone.Cs(capstone.CS_ARCH_X86, mode)
+    disassembler.detail = True
+    return disassembler
+
+
+def disassemble(word_size: int, code: bytes, pc: int = 0) -> capstone.CsInsn | None:
+    return next(_capstone(word_size).disasm(code[: operands.MAX_LENGTH], pc, 1), None)
+
+
+def is_direct_branch(raw: capstone.CsInsn) -> bool:
+    branches = mnemonics.BRANCHES.fullmatch(raw.mnemonic.split()[-1])
+    return bool(branches) and raw.operands[0].type == X86_OP_IMM
+
+
+def has_16_bit_operand(word_size: int, code: bytes) -> bool:
+    prefixes = code.removesuffix(code.lstrip(_PREFIXES[word_size]))
+    return _OPERAND_SIZE in prefixes and prefixes[-1] not in _REX_W
+
+
 class Decoder:
     def __init__(self, word_size: int, layout: XsaveLayout | None) -> None:
         self.word_size = word_size
         self.layout = layout
         self.fields = dict(_general_registers(word_size))
-        mode = capstone.CS_MODE_64 if word_size == 8 else capstone.CS_MODE_32
-        self._capstone = capstone.Cs(capstone.CS_ARCH_X86, mode)
-        self._capstone.detail = True
 
     def decode(self, code: bytes) -> Instruction | None:
         """The instruction at the start of `code`, or None if capstone sees none."""
-        for raw in self._capstone.disasm(code, 0, 1):
-            try:
-                return _Analysis(self, raw).instruction()
-            except _Unknown:
-                return Instruction(raw.size, None)
-        return None
+        if (raw := disassemble(self.word_size, code)) is None:
+            return None
+        try:
+            return _Analysis(self, raw).instruction()
+        except _Unknown:
+            return Instruction(raw.size, None)
 
     def flow(self, code: bytes) -> Flow | None:
         """The flow of the instruction at the start of `code`, were it at address 0."""
-        for raw in self._capstone.disasm(code, 0, 1):
-            name = raw.mnemonic.split()[-1]
-            falls_through = not mnemonics.DEAD_ENDS.fullmatch(name)
-            if not mnemonics.BRANCHES.fullmatch(name) or raw.operands[0].type != X86_OP_IMM:
-                return Flow(
-                    raw.size, falls_through, None, bool(mnemonics.TRANSFERS.fullmatch(name))
-                )
-            prefixes = code.removesuffix(code.lstrip(_PREFIXES[self.word_size]))
-            if _OPERAND_SIZE in prefixes and prefixes[-1] not in _REX_W:
-                return None  # Intel and AMD disagree on the length of a 16-bit branch
-            return Flow(raw.size, falls_through, raw.operands[0].imm)
-        return None
+        if (raw := disassemble(self.word_size, code)) is None:
+            return None
+        name = raw.mnemonic.split()[-1]
+        falls_through = not mnemonics.DEAD_ENDS.fullmatch(name)
+        if not is_direct_branch(raw):
+            return Flow(raw.size, falls_through, None, bool(mnemonics.TRANSFERS.fullmatch(name)))
+        if has_16_bit_operand(self.word_size, code):
+            return None  # Intel and AMD disagree on the length of a 16-bit branch
+        return Flow(raw.size, falls_through, raw.operands[0].imm)
 
 
 class _Analysis:
@@ -91,7 +107,7 @@ class _Analysis:
         self._body = code.lstrip(_PREFIXES[self._word])
         self._prefixes = code.removesuffix(self._body)
         self._wide = bool(self._prefixes) and self._prefixes[-1] in _REX_W
-        self._narrow = _OPERAND_SIZE in self._prefixes and not self._wide
+        self._narrow = has_16_bit_operand(self._word, code)
         self._address_bits = (4 if _ADDRESS_SIZE in self._prefixes else 8) * self._word
         self._evex = self._body.startswith(bytes([_EVEX])) and self._name != "bound"
         self._slot = 2 if self._narrow else self._word
@@ -163,7 +179,7 @@ class _Analysis:
         """EVEX scales a one-byte displacement by the size, which capstone sometimes gets wrong."""
         if self._evex and self._body[5] >> 6 == 1 and not mnemonics.PACKING.fullmatch(self._name):
             has_sib = self._body[5] & 7 == 4 and self._address_bits > 16
-            return int.from_bytes([self._body[6 + has_sib]], signed=True) * size
+            return int.from_bytes([self._body[7 if has_sib else 6]], signed=True) * size
         return int(memory.disp)
 
     def _segment_base(self, segment: str | None) -> str | None:
@@ -248,7 +264,7 @@ class _Analysis:
         return Operand(address, size, not writes, writes)
 
     def _stored(self) -> Field | int | None:
-        if self._body[0] not in _STORE_OPCODES or _LOCK in self._prefixes:
+        if self._body[0] not in _STORE_OPCODES or LOCK in self._prefixes:
             return None
         source = self._raw.operands[1]
         return int(source.imm) if source.type == X86_OP_IMM else self._field(self._register_name(1))

@@ -1,8 +1,9 @@
-"""The two bits of EFLAGS that exist for debuggers."""
+"""The bits of EFLAGS that matter to a debugger."""
 
 from stub.targets.arch.registers import RawMemory, Register, RegisterValues
 
 _TRAP_FLAG = 1 << 8
+DIRECTION_FLAG = 1 << 10
 _RESUME_FLAG = 1 << 16
 _PUSHF = (b"\x9c", b"\x66\x9c")
 

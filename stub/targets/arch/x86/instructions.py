@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from stub.targets.arch.instructions import Access, Flow, PlainStore, RegisterReader
-from stub.targets.arch.x86.operands import Instruction
+from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
+from stub.targets.arch.x86.operands import MAX_LENGTH, Instruction
 from stub.targets.arch.x86.xsave import XsaveLayout
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ _CACHED = 4096
 _LOOK_BACK = 64
 
 
-class X86Instructions:
-    max_length = 15
+class X86Instructions(InstructionSet):
+    max_length = MAX_LENGTH
 
     def __init__(self, word_size: int, layout: XsaveLayout | None) -> None:
         self._word_size = word_size
@@ -30,12 +30,6 @@ class X86Instructions:
         if flow is None or flow.target is None:
             return flow
         return flow._replace(target=(pc + flow.target) % (1 << 8 * self._word_size))
-
-    def step_targets(self, code: bytes, pc: int, read: RegisterReader) -> list[int] | None:
-        return None
-
-    def is_store_exclusive(self, code: bytes) -> bool:
-        return False
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         instruction = self._decode(code[: self.max_length])
@@ -53,14 +47,8 @@ class X86Instructions:
     def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
         """The likeliest reading of `code` that touches `span` at all decides."""
         for instruction in self._endings(code[-_LOOK_BACK:]):
-            touching = [
-                access
-                for access in instruction.accesses(
-                    pc - instruction.length, instruction.rewind(read)
-                )
-                or ()
-                if access.address < span.stop and span.start < access.address + access.length
-            ]
+            accesses = instruction.accesses(pc - instruction.length, instruction.rewind(read)) or ()
+            touching = [a for a in accesses if span.start - a.length < a.address < span.stop]
             if touching:
                 reads = any(access.reads for access in touching)
                 return next((a._replace(reads=reads) for a in touching if a.writes), None)

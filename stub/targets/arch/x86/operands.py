@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stub.targets.arch.instructions import Access, RegisterReader
+from stub.targets.arch.x86.flags import DIRECTION_FLAG
 from stub.targets.arch.x86.xsave import XsaveLayout
+from stub.targets.bits import signed
 
-_DIRECTION_FLAG = 1 << 10
+MAX_LENGTH = 15
 
 # Offsets from an operand's address, with lengths. None if they cannot be known.
 Pieces = list[tuple[int, int]] | None
@@ -89,7 +91,7 @@ class Instruction(NamedTuple):
         """The registers before this instruction, given those after it."""
         before = {}
         for move in self.moves:
-            backwards = move.directed and read("eflags") & _DIRECTION_FLAG
+            backwards = move.directed and read("eflags") & DIRECTION_FLAG
             before[move.register] = read(move.source) + (move.step if backwards else -move.step)
         return lambda name: before[name] if name in before else read(name)
 
@@ -105,8 +107,7 @@ def table_entry(index: Field, read: RegisterReader) -> Pieces:
 
 def bit_string(bit: Field, read: RegisterReader) -> Pieces:
     """The word that holds a bit. The bit's number is signed, and may lead outside the operand."""
-    number = bit.value(read)
-    number -= number >> bit.bits - 1 << bit.bits
+    number = signed(bit.value(read), bit.bits)
     size = bit.bits // 8
     return [(number // bit.bits * size, size)]
 

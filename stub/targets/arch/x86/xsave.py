@@ -1,13 +1,13 @@
 """Where this CPU keeps each component of its extended state. Intel and AMD differ."""
 
 import ctypes
-import mmap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
 from stub.diagnostics import warn
+from stub.targets.arch import native
 
 FXSAVE_SIZE = 512
 # The header follows the FXSAVE area. It opens with XSTATE_BV, one bit for each component in use.
@@ -73,28 +73,21 @@ class _Result(NamedTuple):
 def host_layout() -> XsaveLayout | None:
     """The layout on this machine, or None if it has FXSAVE only."""
     try:
-        cpuid, xgetbv = _runner(_CPUID), _runner(_XGETBV)
+        features = _run(_CPUID, _FEATURES_LEAF, 0)
     except PermissionError:
         warn("AVX registers are hidden: this system forbids the executable memory that finds them")
         return None
-    if not cpuid(_FEATURES_LEAF, 0).ecx & _OSXSAVE:
+    if not features.ecx & _OSXSAVE:
         return None
-    enabled = xgetbv(0, 0).eax
-    leaves = {n: cpuid(_XSAVE_LEAF, n) for n in range(Component.YMM_HIGH, 32) if enabled >> n & 1}
+    enabled = _run(_XGETBV, 0, 0).eax
+    numbers = (n for n in range(Component.YMM_HIGH, 32) if enabled >> n & 1)
+    leaves = {n: _run(_CPUID, _XSAVE_LEAF, n) for n in numbers}
     areas = {n: Area(leaf.ebx, leaf.eax, bool(leaf.ecx & 2)) for n, leaf in leaves.items()}
-    return XsaveLayout(cpuid(_XSAVE_LEAF, 0).ebx, areas)
+    return XsaveLayout(_run(_CPUID, _XSAVE_LEAF, 0).ebx, areas)
 
 
-def _runner(instruction: bytes) -> Callable[[int, int], _Result]:
-    """A function of eax and ecx that runs one instruction."""
-    protection = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
-    page = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE, protection)
-    page.write(_PROLOGUE + instruction + _EPILOGUE)
-
-    def run(eax: int, ecx: int) -> _Result:
-        registers = (ctypes.c_uint32 * 4)(eax, 0, ecx, 0)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(page))
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)(registers)
-        return _Result(*registers)
-
-    return run
+def _run(instruction: bytes, eax: int, ecx: int) -> _Result:
+    registers = (ctypes.c_uint32 * 4)(eax, 0, ecx, 0)
+    if native.evaluate(_PROLOGUE + instruction + _EPILOGUE, registers) is None:
+        raise PermissionError
+    return _Result(*registers)

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from stub.targets import TargetError
-from stub.targets.arch.pads import NoPad, Origin, Pad, Recipe, Site
+from stub.targets.arch.pads import NoPad, Origin, Pad, Site
 from stub.targets.linux import siginfo
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.points.arena import Arena
-from stub.targets.linux.points.recipes import Detour
+from stub.targets.linux.points.recipes import Detour, Recipe
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.thread import LinuxThread
 from stub.targets.spans import holding

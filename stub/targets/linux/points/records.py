@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from stub.targets.api.abilities import PointReport
 from stub.targets.api.requests import Point, PointKind, Script
-from stub.targets.arch.pads import Recipe
 from stub.targets.arch.triggers import Trigger
-from stub.targets.linux.points.recipes import Conditions
+from stub.targets.linux.points.recipes import Conditions, Recipe
 from stub.targets.spans import span
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from stub.targets.arch.pads import NoPad
 from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
 from stub.targets.linux.points import admission
 from stub.targets.linux.points.pads import NotYet
+from stub.targets.linux.points.recipes import Tracing
 from stub.targets.linux.points.records import Record
 from stub.targets.linux.ptrace import ThreadGone
 from stub.targets.linux.thread import LinuxThread
@@ -34,8 +35,8 @@ class _Agent:
         self.tracepoints = tracepoints
         self.stops = 0
 
-    def recipe(self) -> Plan:
-        return self._collector.plan(self.tracepoints)
+    def recipe(self) -> Tracing:
+        return Tracing(self._collector.plan(self.tracepoints))
 
     def act(self, thread: LinuxThread) -> None:
         self.stops += 1

@@ -1,15 +1,12 @@
 """The instructions of a test on riscv64."""
 
-from collections.abc import Sequence
-
-from stub.targets.bytecode import sign_extend
+from stub.targets.arch.pads.backend import Emitter
+from stub.targets.arch.pads.listing import Label
+from stub.targets.arch.riscv64 import encoding as rv
+from stub.targets.bits import signed, signed_range
 from stub.targets.bytecode.opcodes import Op
-from stub.targets.pads.listing import Label, Listing, signed_range
-from stub.targets.pads.riscv64 import encoding as rv
-from stub.targets.pads.riscv64.jumps import jump, skip_unless
 
 _T0 = 5
-_DOUBLEWORD = 3
 _AMOSWAP_AQRL = 0b0000111
 # funct3 and funct7. With an immediate, funct3 is the same.
 _FUNCTIONS = {
@@ -29,45 +26,27 @@ _FUNCTIONS = {
     Op.REM_SIGNED: (6, 1),
     Op.REM_UNSIGNED: (7, 1),
 }
-_LOADS = {1: 4, 2: 5, 4: 6, 8: _DOUBLEWORD}
+_LOADS = {1: 4, 2: 5, 4: 6, 8: rv.DOUBLEWORD}
 
 
-class Riscv64Emitter:
-    general: Sequence[int] = range(32)
+class Riscv64Emitter(Emitter):
+    general = range(32)
+    sp = rv.SP
     temporary = _T0
-    scratch: Sequence[int] = (_T0,)
+    scratch = (_T0,)
     # Never gp or tp: a signal handler needs them as they are.
-    slots: Sequence[int] = range(31, 15, -1)
-
-    def __init__(self, listing: Listing) -> None:
-        self._listing = listing
-        self._emit = listing.emit
-
-    def move_stack(self, distance: int) -> None:
-        self.stack_address(rv.SP, distance)
-
-    def save(self, register: int, offset: int) -> None:
-        self.store(register, rv.SP, offset, 8)
-
-    def restore(self, register: int, offset: int) -> None:
-        self._emit(rv.encode(rv.LOAD, _DOUBLEWORD, register, rv.SP, offset))
-
-    def save_flags(self, offset: int) -> None:
-        """RISC-V has none."""
-
-    def restore_flags(self, offset: int) -> None:
-        """RISC-V has none."""
+    slots = range(31, 15, -1)
 
     def stack_address(self, target: int, offset: int) -> None:
         self._immediate(Op.ADD, target, rv.SP, offset)
 
     def constant(self, target: int, value: int) -> None:
-        value, low = sign_extend(value, 64), sign_extend(value, 12)
+        value, low = signed(value, 64), signed(value, 12)
         if value == low:
             self._immediate(Op.ADD, target, rv.ZERO, low)
         elif value in signed_range(32):
             addiw = rv.encode(rv.OP_IMM_32, 0, target, target, low)
-            self._emit(rv.upper(rv.LUI, target, value), addiw)
+            self.listing.emit(rv.upper(rv.LUI, target, value), addiw)
         else:
             self.constant(target, value - low >> 12)
             self.shift(Op.LSH, target, 12)
@@ -76,15 +55,12 @@ class Riscv64Emitter:
     def move(self, target: int, source: int) -> None:
         self._immediate(Op.ADD, target, source, 0)
 
-    def load(self, target: int, size: int) -> None:
-        self.fetch(target, target, 0, size)
-
     def fetch(self, target: int, base: int, offset: int, size: int) -> None:
-        self._emit(rv.encode(rv.LOAD, _LOADS[size], target, base, offset))
+        self.listing.emit(rv.encode(rv.LOAD, _LOADS[size], target, base, offset))
 
     def store(self, source: int, base: int, offset: int, size: int) -> None:
-        scattered = rv.scatter(offset, rv.S_TYPE)
-        self._emit(rv.two_sources(rv.STORE, size.bit_length() - 1, base, source, scattered))
+        width, scattered = size.bit_length() - 1, rv.scatter(offset, rv.S_TYPE)
+        self.listing.emit(rv.two_sources(rv.STORE, width, base, source, scattered))
 
     def publish(self, source: int, address: int) -> None:
         self._swap(rv.ZERO, source, address)
@@ -93,7 +69,8 @@ class Riscv64Emitter:
         self._swap(busy, busy, address)
 
     def _swap(self, target: int, source: int, address: int) -> None:
-        self._emit(rv.encode(rv.AMO, _DOUBLEWORD, target, address, _AMOSWAP_AQRL << 5 | source))
+        rest = _AMOSWAP_AQRL << 5 | source
+        self.listing.emit(rv.encode(rv.AMO, rv.DOUBLEWORD, target, address, rest))
 
     def binary(self, op: Op, target: int, source: int) -> None:
         if op is Op.EQUAL:
@@ -101,14 +78,14 @@ class Riscv64Emitter:
             self._immediate(Op.LESS_UNSIGNED, target, target, 1)
         else:
             funct3, funct7 = _FUNCTIONS[op]
-            self._emit(rv.encode(rv.OP, funct3, target, target, funct7 << 5 | source))
+            self.listing.emit(rv.encode(rv.OP, funct3, target, target, funct7 << 5 | source))
 
     def shift(self, op: Op, target: int, count: int) -> None:
         self._immediate(op, target, target, _FUNCTIONS[op][1] << 5 | count)
 
     def branch(self, register: int, label: Label, *, if_zero: bool) -> None:
-        self._emit(skip_unless(rv.BEQ if if_zero else rv.BNE, register, rv.ZERO))
-        jump(self._listing, label)
+        self.listing.emit(rv.skip_unless(rv.BEQ if if_zero else rv.BNE, register, rv.ZERO))
+        self.listing.jump(label)
 
     def _immediate(self, op: Op, target: int, source: int, value: int) -> None:
-        self._emit(rv.encode(rv.OP_IMM, _FUNCTIONS[op][0], target, source, value))
+        self.listing.emit(rv.encode(rv.OP_IMM, _FUNCTIONS[op][0], target, source, value))

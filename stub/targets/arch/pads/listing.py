@@ -1,14 +1,18 @@
 """A pad's code before it has an address. Every instruction carries its origin."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from stub.targets.arch import Architecture
 from stub.targets.arch.pads import NoPad, Origin
+from stub.targets.bits import low_bits
+from stub.targets.spans import common
 
 # Within the reach of every branch to a label, on every CPU.
 MAX_SIZE = 32768
 _LITERAL_SIZE = 8
+
+# Encodes an instruction, given the distance from its first byte to what it refers to.
+_Encoder = Callable[[int], bytes]
 
 
 class Label:
@@ -17,35 +21,29 @@ class Label:
     offset: int
 
 
+class JumpForm(NamedTuple):
+    """A CPU's jump that changes no register. It leads into a pad, and is used inside it too."""
+
+    encode: _Encoder
+    # The distances that it can span, or None for all.
+    reach: range | None
+
+
 class _Link(NamedTuple):
     offset: int
     target: Label | int
-    encode: Callable[[int], bytes]
+    encode: _Encoder
     reach: range | None
     is_branch: bool
 
 
-def overlap(a: range, b: range) -> range:
-    return range(max(a.start, b.start), min(a.stop, b.stop))
-
-
-def aligned(span: range, alignment: int) -> range:
-    return range(span.start + -span.start % alignment, span.stop, alignment)
-
-
-def word(value: int) -> bytes:
-    """The low 32 bits."""
-    return (value % (1 << 32)).to_bytes(4, "little")
-
-
-def signed_range(bits: int) -> range:
-    return range(-1 << bits - 1, 1 << bits - 1)
-
-
 class Listing:
-    def __init__(self, arch: Architecture, site: int) -> None:
-        self.arch = arch
+    def __init__(self, site: int, word_size: int, names: Sequence[str], jump: JumpForm) -> None:
         self.site = site
+        self.word_size = word_size
+        # Of the registers, in gdb's order.
+        self.names = names
+        self._jump = jump
         # That of the instructions to come.
         self.origin = Origin(site)
         # Both hold offsets in the pad.
@@ -58,9 +56,6 @@ class Listing:
     def __len__(self) -> int:
         return len(self._code)
 
-    def register_name(self, number: int) -> str:
-        return self.arch.register_file.registers[number].name
-
     def emit(self, *instructions: bytes) -> None:
         for instruction in instructions:
             self.origins[len(self)] = self.origin
@@ -71,14 +66,16 @@ class Listing:
     def link(
         self,
         target: Label | int,
-        encode: Callable[[int], bytes],
+        encode: _Encoder,
         reach: range | None = None,
-        *,
         is_branch: bool = False,
     ) -> None:
         """Add an instruction that depends on the distance from its first byte to `target`."""
         self._links.append(_Link(len(self), target, encode, reach, is_branch))
         self.emit(encode(0))
+
+    def jump(self, target: Label | int) -> None:
+        self.link(target, *self._jump, is_branch=True)
 
     def place(self, label: Label) -> None:
         label.offset = len(self)
@@ -93,27 +90,35 @@ class Listing:
         self.copies[pc] = len(self)
         self.origin = Origin(pc)
 
-    def arrive(self, pc: int) -> None:
-        """The copied instruction has had its effect, and the program is bound for `pc`."""
+    def leave(self, pc: int) -> None:
+        """Jump to `pc` in the program. The copied instruction has had its whole effect by now."""
         self.origin = Origin(pc, testing=pc == self.site)
+        self.jump(pc)
+
+    def leave_if_taken(self, next_pc: int, target: int) -> None:
+        """Follow the copy of a short branch, which skips one jump if it is taken."""
+        self.origin = Origin(next_pc, testing=next_pc == self.site)
+        self.jump(onward := Label())
+        self.leave(target)
+        self.place(onward)
 
     def finish(self, overwritten: range) -> None:
         """Lay out the data, and lead branches into the patch to the copies instead."""
         for label, value in self._literals:
             self._code += bytes(-len(self) % _LITERAL_SIZE)
             self.place(label)
-            self._code += (value % (1 << 8 * _LITERAL_SIZE)).to_bytes(_LITERAL_SIZE, "little")
+            self._code += low_bits(value, 64).to_bytes(_LITERAL_SIZE, "little")
         for index, link in enumerate(self._links):
             if link.is_branch and isinstance(link.target, int) and link.target in overwritten[1:]:
                 self._links[index] = link._replace(target=self._copy_of(link.target))
 
-    def window(self) -> range:
+    def window(self, limit: int) -> range:
         """The addresses for the pad from which it reaches all that it refers to."""
-        window = range(self.arch.user_limit - len(self) + 1)
+        window = range(limit - len(self) + 1)
         for offset, target, _, reach, _ in self._links:
             if reach and isinstance(target, int):
                 level = target - offset
-                window = overlap(window, range(level - reach[-1], level - reach[0] + 1))
+                window = common(window, range(level - reach[-1], level - reach[0] + 1))
         return window
 
     def assemble(self, address: int) -> bytes:

@@ -6,8 +6,8 @@ A pad tests conditions, runs copies of the instructions that the jump covers, an
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
-from stub.targets.arch import Architecture
 from stub.targets.arch.instructions import RegisterReader
+from stub.targets.arch.registers import Register
 
 
 class NoPad(Exception):
@@ -39,6 +39,15 @@ class Transaction(NamedTuple):
     unless: str | None = None
 
 
+class _Pointers(Protocol):
+    """The part of an `Architecture` that a rollback needs."""
+
+    @property
+    def pc(self) -> Register: ...
+    @property
+    def sp(self) -> Register: ...
+
+
 class Origin(NamedTuple):
     """How to turn a thread that stands in a pad back into one that stands in the program."""
 
@@ -59,7 +68,7 @@ class Origin(NamedTuple):
     done: bool = False
 
     def registers(
-        self, arch: Architecture, read: RegisterReader, load: Callable[[int], int]
+        self, arch: _Pointers, read: RegisterReader, load: Callable[[int], int]
     ) -> dict[str, int]:
         """The registers to write, by name. `load` gives the 64-bit word at an address."""
         sp = read(arch.sp.name)
@@ -69,7 +78,7 @@ class Origin(NamedTuple):
         if flags := self.flags:
             values[flags.register] = flags.merge(read(flags.register), load(sp + flags.offset))
         base = read(self.pc_base) if self.pc_base else 0
-        values[arch.pc.name] = (base + self.pc) % (1 << 8 * arch.word_size)
+        values[arch.pc.name] = (base + self.pc) % (1 << 8 * arch.pc.size)
         return values
 
 
@@ -102,9 +111,3 @@ class Site(Protocol):
         """
 
     def build(self, address: int) -> Pad: ...
-
-
-class Recipe(Protocol):
-    """What a pad is to do. Equal recipes give the same code, so one serves as a key."""
-
-    def examine(self, arch: Architecture, address: int, code: bytes) -> Site: ...

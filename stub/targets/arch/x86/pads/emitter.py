@@ -1,12 +1,11 @@
 """The instructions of a test on x86-64."""
 
-from collections.abc import Sequence
-
 from stub.targets.arch.pads import SavedFlags
-from stub.targets.bytecode import sign_extend
+from stub.targets.arch.pads.backend import Emitter
+from stub.targets.arch.pads.listing import Label
+from stub.targets.arch.x86.pads.jumps import jump_if
+from stub.targets.bits import pack32, signed, signed_range
 from stub.targets.bytecode.opcodes import Op
-from stub.targets.pads.listing import Label, Listing, signed_range, word
-from stub.targets.pads.x86.jumps import jump_if
 
 _RAX, _RCX, _RDX, _RBX, _RSP, _RBP, _RSI, _RDI = range(8)
 _ZERO, _NOT_ZERO = 4, 5
@@ -27,7 +26,7 @@ _FLAG_BITS = (*((8 + bit, bit) for bit in (0, 2, 4, 6, 7)), (0, 11))
 
 
 def _rex(register: int, other: int, wide: bool = True) -> bytes:
-    return bytes([0x40 | wide << 3 | register >> 3 << 2 | other >> 3])
+    return bytes([(0x48 if wide else 0x40) | register >> 3 << 2 | other >> 3])
 
 
 def _direct(opcode: bytes, register: int, other: int) -> bytes:
@@ -38,94 +37,80 @@ def _memory(opcode: bytes, register: int, base: int, offset: int, wide: bool = T
     short = offset in signed_range(8)
     modrm = bytes([(0x40 if short else 0x80) | (register & 7) << 3 | base & 7])
     sib = b"\x24" if base & 7 == _RSP else b""
-    return _rex(register, base, wide) + opcode + modrm + sib + word(offset)[: 1 if short else 4]
+    return _rex(register, base, wide) + opcode + modrm + sib + pack32(offset)[: 1 if short else 4]
 
 
-class X86Emitter:
-    general: Sequence[int] = (_RAX, _RBX, _RCX, _RDX, _RSI, _RDI, _RBP, _RSP, *range(8, 16))
+class X86Emitter(Emitter):
+    general = (_RAX, _RBX, _RCX, _RDX, _RSI, _RDI, _RBP, _RSP, *range(8, 16))
+    sp = _RSP
     temporary = _RCX
-    scratch: Sequence[int] = (_RAX, _RCX, _RDX)
-    slots: Sequence[int] = (*range(11, 7, -1), _RSI, _RDI, *range(12, 16), _RBX, _RBP)
-
-    def __init__(self, listing: Listing) -> None:
-        self._listing = listing
-        self._emit = listing.emit
-
-    def move_stack(self, distance: int) -> None:
-        self.stack_address(_RSP, distance)
-
-    def save(self, register: int, offset: int) -> None:
-        self._emit(_memory(b"\x89", register, _RSP, offset))
-
-    def restore(self, register: int, offset: int) -> None:
-        self._emit(_memory(b"\x8b", register, _RSP, offset))
+    scratch = (_RAX, _RCX, _RDX)
+    slots = (*range(11, 7, -1), _RSI, _RDI, *range(12, 16), _RBX, _RBP)
 
     def save_flags(self, offset: int) -> SavedFlags:
-        self._emit(b"\x9f", b"\x0f\x90\xc0")  # lahf; seto al
+        self.listing.emit(b"\x9f", b"\x0f\x90\xc0")  # lahf; seto al
         self.save(_RAX, offset)
         return SavedFlags("eflags", offset, _FLAG_BITS)
 
     def restore_flags(self, offset: int) -> None:
         self.restore(_RAX, offset)
-        self._emit(b"\x04\x7f", b"\x9e")  # add al, 127, which overflows if al is 1; sahf
+        self.listing.emit(b"\x04\x7f", b"\x9e")  # add al, 127, which overflows if al is 1; sahf
 
     def stack_address(self, target: int, offset: int) -> None:
-        self._emit(_memory(b"\x8d", target, _RSP, offset))
+        self.listing.emit(_memory(b"\x8d", target, _RSP, offset))
 
     def constant(self, target: int, value: int) -> None:
-        if sign_extend(value, 64) in signed_range(32):
-            self._emit(_direct(b"\xc7", 0, target) + word(value))
+        if signed(value, 64) in signed_range(32):
+            self.listing.emit(_direct(b"\xc7", 0, target) + pack32(value))
         else:
-            self._emit(_rex(0, target) + bytes([0xB8 | target & 7]) + value.to_bytes(8, "little"))
+            opcode = _rex(0, target) + bytes([0xB8 | target & 7])
+            self.listing.emit(opcode + value.to_bytes(8, "little"))
 
     def move(self, target: int, source: int) -> None:
         if target != source:
-            self._emit(_direct(b"\x8b", target, source))
-
-    def load(self, target: int, size: int) -> None:
-        self.fetch(target, target, 0, size)
+            self.listing.emit(_direct(b"\x8b", target, source))
 
     def fetch(self, target: int, base: int, offset: int, size: int) -> None:
-        self._emit(_memory(_LOADS[size], target, base, offset, wide=size == 8))
+        self.listing.emit(_memory(_LOADS[size], target, base, offset, wide=size == 8))
 
     def store(self, source: int, base: int, offset: int, size: int) -> None:
-        prefix, opcode = b"\x66" * (size == 2), b"\x88" if size == 1 else b"\x89"
-        self._emit(prefix + _memory(opcode, source, base, offset, wide=size == 8))
+        prefix, opcode = b"\x66" if size == 2 else b"", b"\x88" if size == 1 else b"\x89"
+        self.listing.emit(prefix + _memory(opcode, source, base, offset, wide=size == 8))
 
     def publish(self, source: int, address: int) -> None:
         self.store(source, address, 0, 8)
 
     def try_lock(self, busy: int, address: int) -> None:
-        self._emit(_memory(b"\x87", busy, address, 0))  # xchg
+        self.listing.emit(_memory(b"\x87", busy, address, 0))  # xchg
 
     def binary(self, op: Op, target: int, source: int) -> None:
         if op in _PLAIN:
-            self._emit(_direct(_PLAIN[op], target, source))
+            self.listing.emit(_direct(_PLAIN[op], target, source))
         elif op in _CONDITIONS:
-            self._emit(
+            self.listing.emit(
                 _direct(b"\x3b", target, source),  # cmp
                 bytes((0x0F, 0x90 | _CONDITIONS[op], 0xC0)),  # setcc al
                 _direct(_LOADS[1], target, _RAX),
             )
         elif op in _SHIFTS:
             self.move(_RCX, source)
-            self._emit(_direct(b"\xd3", _SHIFTS[op], target))
+            self.listing.emit(_direct(b"\xd3", _SHIFTS[op], target))
         else:
             self._divide(op, target, source)
 
     def shift(self, op: Op, target: int, count: int) -> None:
-        self._emit(_direct(b"\xc1", _SHIFTS[op], target) + bytes([count]))
+        self.listing.emit(_direct(b"\xc1", _SHIFTS[op], target) + bytes([count]))
 
     def branch(self, register: int, label: Label, *, if_zero: bool) -> None:
-        self._emit(_direct(b"\x85", register, register))  # test
-        jump_if(self._listing, _ZERO if if_zero else _NOT_ZERO, label)
+        self.listing.emit(_direct(b"\x85", register, register))  # test
+        jump_if(self.listing, _ZERO if if_zero else _NOT_ZERO, label)
 
     def _divide(self, op: Op, target: int, source: int) -> None:
         self.move(_RAX, target)
         if op in (Op.DIV_SIGNED, Op.REM_SIGNED):
             # The least number divided by -1 would fault, so a / -1 is done as -a / 1.
             negations = (_direct(b"\xf7", 3, _RAX), _direct(b"\xf7", 3, source))
-            self._emit(
+            self.listing.emit(
                 _direct(b"\x83", 7, source) + b"\xff",  # cmp source, -1
                 bytes((0x70 | _NOT_ZERO, sum(map(len, negations)))),
                 *negations,
@@ -133,5 +118,5 @@ class X86Emitter:
                 _direct(b"\xf7", 7, source),  # idiv
             )
         else:
-            self._emit(b"\x31\xd2", _direct(b"\xf7", 6, source))  # xor edx, edx; div
+            self.listing.emit(b"\x31\xd2", _direct(b"\xf7", 6, source))  # xor edx, edx; div
         self.move(target, _RAX if op in (Op.DIV_SIGNED, Op.DIV_UNSIGNED) else _RDX)

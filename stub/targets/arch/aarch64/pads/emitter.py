@@ -1,18 +1,15 @@
 """The instructions of a test on aarch64."""
 
-from collections.abc import Sequence
-
-from stub.targets.arch.bits import field
 from stub.targets.arch.pads import SavedFlags
+from stub.targets.arch.pads.backend import Emitter
+from stub.targets.arch.pads.listing import Label
+from stub.targets.bits import field, pack32
 from stub.targets.bytecode.opcodes import Op
-from stub.targets.pads.aarch64.jumps import nearby
-from stub.targets.pads.listing import Label, Listing, word
 
 _SP = _ZR = 31
 _TEMPORARY, _QUOTIENT = 16, 17
 
 _ADD_IMMEDIATE, _SUB_IMMEDIATE = 0x91000000, 0xD1000000
-_STR, _LDR = 0xF9000000, 0xF9400000
 _STURB, _LDURB, _SCALED = 0x38000000, 0x38400000, 1 << 24
 _LDXR, _STXR, _STLR, _DMB_ISH = 0xC85F7C00, 0xC8007C00, 0xC89FFC00, 0xD5033BBF
 _MRS_NZCV, _MSR_NZCV = 0xD53B4200, 0xD51B4200
@@ -48,25 +45,12 @@ def _access(opcode: int, offset: int, size: int) -> int:
     return opcode | _SCALED | offset // size << 10
 
 
-class Aarch64Emitter:
-    general: Sequence[int] = range(31)
+class Aarch64Emitter(Emitter):
+    general = range(31)
+    sp = _SP
     temporary = _TEMPORARY
-    scratch: Sequence[int] = (_TEMPORARY, _QUOTIENT)
-    slots: Sequence[int] = range(15, -1, -1)
-
-    def __init__(self, listing: Listing) -> None:
-        self._listing = listing
-
-    def move_stack(self, distance: int) -> None:
-        self._emit(
-            (_SUB_IMMEDIATE if distance < 0 else _ADD_IMMEDIATE) | abs(distance) << 10, _SP, _SP
-        )
-
-    def save(self, register: int, offset: int) -> None:
-        self._emit(_STR | offset // 8 << 10, register, _SP)
-
-    def restore(self, register: int, offset: int) -> None:
-        self._emit(_LDR | offset // 8 << 10, register, _SP)
+    scratch = (_TEMPORARY, _QUOTIENT)
+    slots = range(15, -1, -1)
 
     def save_flags(self, offset: int) -> SavedFlags:
         self._emit(_MRS_NZCV, _TEMPORARY)
@@ -78,7 +62,8 @@ class Aarch64Emitter:
         self._emit(_MSR_NZCV, _TEMPORARY)
 
     def stack_address(self, target: int, offset: int) -> None:
-        self._emit(_ADD_IMMEDIATE | offset << 10, target, _SP)
+        opcode = _SUB_IMMEDIATE if offset < 0 else _ADD_IMMEDIATE
+        self._emit(opcode | abs(offset) << 10, target, _SP)
 
     def constant(self, target: int, value: int) -> None:
         first, *others = (field(value, 16 * n + 15, 16 * n) for n in range(4))
@@ -90,13 +75,10 @@ class Aarch64Emitter:
 
     def literal(self, target: int, value: int) -> None:
         """Like `constant`, but in one instruction."""
-        nearby(self._listing, _LDR_LITERAL | target, self._listing.literal(value))
+        self._refer(_LDR_LITERAL | target, self.listing.literal(value))
 
     def move(self, target: int, source: int) -> None:
         self._emit(_PLAIN[Op.BIT_OR], target, _ZR, source)
-
-    def load(self, target: int, size: int) -> None:
-        self.fetch(target, target, 0, size)
 
     def fetch(self, target: int, base: int, offset: int, size: int) -> None:
         self._emit(_access(_LDURB, offset, size), target, base)
@@ -111,7 +93,7 @@ class Aarch64Emitter:
         self._emit(_LDXR, _QUOTIENT, address)
         self._emit(_CBNZ | 2 << 5, _QUOTIENT)  # past the store
         self._emit(_STXR, address, address, busy)
-        self._listing.emit(word(_DMB_ISH))
+        self.listing.emit(pack32(_DMB_ISH))
 
     def binary(self, op: Op, target: int, source: int) -> None:
         if op in _PLAIN:
@@ -128,7 +110,10 @@ class Aarch64Emitter:
         self._emit((_SBFM if op is Op.RSH_SIGNED else _UBFM) | top << 10, target, target, rotation)
 
     def branch(self, register: int, label: Label, *, if_zero: bool) -> None:
-        nearby(self._listing, (_CBZ if if_zero else _CBNZ) | register, label)
+        self._refer((_CBZ if if_zero else _CBNZ) | register, label)
+
+    def _refer(self, opcode: int, label: Label) -> None:
+        self.listing.link(label, lambda distance: pack32(opcode | field(distance, 20, 2) << 5))
 
     def _emit(self, opcode: int, rd: int, rn: int = 0, rm: int = 0) -> None:
-        self._listing.emit(word(opcode | rm << 16 | rn << 5 | rd))
+        self.listing.emit(pack32(opcode | rm << 16 | rn << 5 | rd))
