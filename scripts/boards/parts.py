@@ -54,14 +54,16 @@ def mirror() -> str:
     return found[0]
 
 
-def unpack_debian(cpu: Cpu, packages: Iterable[str], root: Path, *members: str) -> None:
+def unpack_debian(
+    cpu: Cpu, packages: Iterable[str], root: Path, *members: str, suite: str = SUITE
+) -> None:
     """Unpack packages and what they depend on, or some paths of them. None of it is run."""
     with tempfile.TemporaryDirectory() as work:
         archive = Path(work, "root.tar")
         run(
             *("mmdebstrap", "--variant=extract", f"--arch={cpu.debian}", f"--keyring={_KEYRING}"),
             *(f"--include={','.join(packages)}", '--aptopt=Acquire::Check-Valid-Until "false"'),
-            *(SUITE, archive, f"deb {mirror()} {SUITE} main"),
+            *(suite, archive, f"deb {mirror()} {suite} main"),
         )
         unwanted = [f"--exclude=./{path}" for path in ("dev", "var/cache", "usr/share/locale")]
         root.mkdir(exist_ok=True)

@@ -1,6 +1,6 @@
 """One record per CPU. Nothing outside this package asks which CPU it is on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -26,9 +26,15 @@ class SyscallAbi:
     current: Register
     arguments: tuple[Register, ...]
     result: Register
-    numbers: Mapping[str, int]
+    # Words of the form `name=number`.
+    table: str
     # Whether the kernel sets up a restart, and forgets the call, before it stops for a signal.
     rewinds_before_stop: bool = False
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        pairs = (word.split("=") for word in self.table.split())
+        return {name: int(number) for name, number in pairs}
 
     @cached_property
     def names(self) -> dict[int, str]:

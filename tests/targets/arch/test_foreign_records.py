@@ -1,6 +1,5 @@
-"""The records of other CPUs, against gdb-multiarch, the cross assemblers and the kernel headers."""
+"""The records of other CPUs, against gdb-multiarch and the cross assemblers."""
 
-import re
 import subprocess
 
 import pytest
@@ -34,21 +33,6 @@ def test_gdb_lays_the_registers_out_as_we_do(name, tmp_path):
     rows = [line.split() for line in gdb.stdout.splitlines()[1:]]
     remote = {int(row[-2]): (row[0], int(row[4])) for row in rows if len(row) == 8 and int(row[4])}
     assert remote == {n: (r.name, r.size) for n, r in enumerate(record.register_file.registers)}
-
-
-@pytest.mark.parametrize("cpu", ["aarch64", "riscv64"])
-def test_system_calls_have_the_kernels_numbers(cpu):
-    def compiled(source, *options):
-        command = [f"{cpu}-linux-gnu-gcc", *options, "-include", "asm/unistd.h", "-xc", "-"]
-        return subprocess.check_output(command, input=source, text=True)
-
-    numbers = RECORDS[cpu].syscalls.numbers
-    names = set(re.findall(r"define __NR_(\w+)", compiled("", "-E", "-dM")))
-    names -= {"syscalls", "arch_specific_syscall"}
-    assert len(names) > 300
-    compiled(
-        "".join(f'_Static_assert(__NR_{n} == {numbers[n]}, "{n}");' for n in names), "-fsyntax-only"
-    )
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from stub.targets.arch.aarch64 import debug_registers, registers
 from stub.targets.arch.aarch64.instructions import Aarch64Instructions
 from stub.targets.arch.aarch64.linkage import linkage
 from stub.targets.arch.aarch64.registers import Extensions
+from stub.targets.arch.aarch64.syscall_numbers import AARCH64
 from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
-from stub.targets.arch.syscall_numbers import GENERIC
 
 _SVC_0 = bytes.fromhex("010000d4")
 # `brk` with the numbers of gdb, of clang's and gcc's __builtin_trap, and of __builtin_debugtrap.
@@ -50,7 +50,7 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
             current=registers.SYSTEM_CALL,
             arguments=tuple(named[f"x{n}"] for n in range(6)),
             result=named["x0"],
-            numbers=GENERIC | {"renameat": 38},
+            table=AARCH64,
             rewinds_before_stop=True,
         ),
         linkage=linkage(named),

@@ -11,7 +11,7 @@ from stub.targets.arch.riscv64 import registers
 from stub.targets.arch.riscv64.encoding import C_EBREAK, EBREAK, ECALL
 from stub.targets.arch.riscv64.instructions import RiscvInstructions
 from stub.targets.arch.riscv64.linkage import linkage
-from stub.targets.arch.syscall_numbers import GENERIC
+from stub.targets.arch.riscv64.syscall_numbers import RISCV64
 from stub.targets.arch.triggers import Pool, TriggerKind, TriggerModel, aligned_reach
 
 _MOST_TRIGGERS = 32
@@ -58,7 +58,7 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
             current=named["a7"],
             arguments=tuple(named[f"a{n}"] for n in range(6)),
             result=named["a0"],
-            numbers=GENERIC | {"riscv_hwprobe": 258, "riscv_flush_icache": 259},
+            table=RISCV64,
             rewinds_before_stop=True,
         ),
         linkage=linkage(named),

@@ -20,7 +20,7 @@ def amd64_syscalls(named: Mapping[str, Register]) -> SyscallAbi:
         current=named["orig_rax"],
         arguments=tuple(named[name] for name in ("rdi", "rsi", "rdx", "r10", "r8", "r9")),
         result=named["rax"],
-        numbers=syscall_numbers.AMD64,
+        table=syscall_numbers.AMD64,
     )
 
 
@@ -31,7 +31,7 @@ def i386_syscalls(named: Mapping[str, Register]) -> SyscallAbi:
         current=named["orig_eax"],
         arguments=tuple(named[name] for name in ("ebx", "ecx", "edx", "esi", "edi", "ebp")),
         result=named["eax"],
-        numbers=syscall_numbers.I386,
+        table=syscall_numbers.I386,
     )
 
 
