@@ -176,9 +176,9 @@ _ARITHMETIC: dict[Op, Callable[[int, int], int]] = {
     Op.BIT_AND: operator.and_,
     Op.BIT_OR: operator.or_,
     Op.BIT_XOR: operator.xor,
-    Op.EQUAL: operator.eq,
-    Op.LESS_SIGNED: lambda a, b: a ^ _SIGN < b ^ _SIGN,
-    Op.LESS_UNSIGNED: operator.lt,
+    Op.EQUAL: lambda a, b: 1 if a == b else 0,
+    Op.LESS_SIGNED: lambda a, b: 1 if a ^ _SIGN < b ^ _SIGN else 0,
+    Op.LESS_UNSIGNED: lambda a, b: 1 if a < b else 0,
 }
 
 _BUILDERS: dict[Op, Callable[[Instruction], _Step]] = {
@@ -186,7 +186,7 @@ _BUILDERS: dict[Op, Callable[[Instruction], _Step]] = {
     **{op: partial(_tracing, act) for op, act in _TRACING.items()},
     **dict.fromkeys(CONSTANT_SIZES, _constant),
     **dict.fromkeys(REFERENCE_SIZES, _reference),
-    Op.LOG_NOT: partial(_unary, operator.not_),
+    Op.LOG_NOT: partial(_unary, lambda value: 0 if value else 1),
     Op.BIT_NOT: partial(_unary, operator.invert),
     Op.EXT: partial(_extend, signed),
     Op.ZERO_EXT: partial(_extend, low_bits),

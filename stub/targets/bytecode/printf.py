@@ -36,7 +36,7 @@ def parse_format(source: bytes, argument_count: int) -> Format:
         raise BytecodeError("the printf format does not end in a zero byte")
     text = _ESCAPE.sub(_unescape, source[:-1].decode("latin-1")).partition("\0")[0]
     pieces = tuple(_piece(match) for match in _PIECE.finditer(text))
-    wanted = sum(isinstance(piece, Conversion) for piece in pieces)
+    wanted = sum(1 for piece in pieces if isinstance(piece, Conversion))
     if wanted != argument_count:
         raise BytecodeError(f"the printf format takes {wanted} arguments, not {argument_count}")
     return pieces

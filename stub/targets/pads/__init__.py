@@ -1,13 +1,15 @@
 """The jump-pad compiler. It turns bytes into bytes, and touches no process."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from stub.targets.arch import Architecture
 from stub.targets.arch.pads import Site
 from stub.targets.bytecode.decode import Program
 from stub.targets.pads.collecting import Collecting
-from stub.targets.pads.conditions import Testing
-from stub.targets.pads.site import detour_site, pad_site
+from stub.targets.pads.conditions import compile_conditions
+from stub.targets.pads.recorder import REGISTERS_NEEDED
+from stub.targets.pads.site import Work, detour_site, pad_site
 from stub.targets.tracing.plans import Plan
 
 # How much of the program to pass as `code`, where there is so much.
@@ -16,12 +18,14 @@ CODE_LENGTH = 64
 
 def examine(arch: Architecture, address: int, code: bytes, conditions: Sequence[Program]) -> Site:
     """A pad that traps if any condition is true or has no value, and otherwise goes on."""
-    return pad_site(arch, address, code, Testing(conditions))
+    return pad_site(arch, address, code, Work(conditions, partial(compile_conditions, conditions)))
 
 
 def examine_plan(arch: Architecture, address: int, code: bytes, plan: Plan) -> Site:
     """A pad that collects the frames of the tracepoints at one address."""
-    return pad_site(arch, address, code, Collecting(plan))
+    collecting = Collecting(plan)
+    work = Work(collecting.programs, collecting.compile, REGISTERS_NEEDED, has_effects=True)
+    return pad_site(arch, address, code, work)
 
 
 def examine_detour(arch: Architecture, address: int, code: bytes) -> Site:

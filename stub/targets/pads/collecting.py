@@ -13,7 +13,7 @@ from stub.targets.bytecode.decode import Program, decode
 from stub.targets.bytecode.opcodes import RECORDING, VARIABLES, Op
 from stub.targets.pads.conditions import ConditionCompiler
 from stub.targets.pads.frame import Frame
-from stub.targets.pads.recorder import REGISTERS_NEEDED, Recorder
+from stub.targets.pads.recorder import Recorder
 from stub.targets.tracing.frames import WORD
 from stub.targets.tracing.plans import FILL, FRAME_UNIT, FRAMES, GATE, LIMIT, Plan, Task
 
@@ -46,9 +46,6 @@ class _ActionCompiler(ConditionCompiler):
 
 
 class Collecting:
-    spare_registers = REGISTERS_NEEDED
-    has_effects = True
-
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         codes = (code for task in plan.tasks for code in (task.condition, *task.expressions))

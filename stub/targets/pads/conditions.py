@@ -171,15 +171,6 @@ def _needs_no_check(op: Op, right: int) -> bool:
     return right < _BITS if op in SHIFTS else right != 0 or op not in DIVISIONS
 
 
-class Testing:
-    """The work of a breakpoint's pad: to stop if any condition is true or has no value."""
-
-    spare_registers = 0
-    has_effects = False
-
-    def __init__(self, conditions: Sequence[Program]) -> None:
-        self.programs = conditions
-
-    def compile(self, frame: Frame, stop: Label) -> None:
-        for program in self.programs:
-            ConditionCompiler(frame, stop).compile(program, if_true=stop)
+def compile_conditions(conditions: Sequence[Program], frame: Frame, stop: Label) -> None:
+    for program in conditions:
+        ConditionCompiler(frame, stop).compile(program, if_true=stop)

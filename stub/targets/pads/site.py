@@ -1,8 +1,8 @@
 """The layout of a pad: its work, the copies, the jump back, and out of the way, the stop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 from stub.targets.arch import Architecture
 from stub.targets.arch.pads import NoPad, Pad, Site
@@ -13,17 +13,16 @@ from stub.targets.pads.frame import Frame
 from stub.targets.spans import common
 
 
-class Work(Protocol):
+class Work(NamedTuple):
     """What a pad does before it runs the program's instructions."""
 
     programs: Sequence[Program]
-    # How many of the emitter's last slots it keeps for itself.
-    spare_registers: int
-    # Whether it must not be done twice for one pass.
-    has_effects: bool
-
-    def compile(self, frame: Frame, stop: Label) -> None:
-        """Fall through to go on with the program, or go to `stop` to leave the pass to the stub."""
+    # Adds code that falls through to resume the program, or goes to the label to stop the thread.
+    compile: Callable[[Frame, Label], None]
+    # How many of the emitter's last slots the code needs besides the bytecode's stack.
+    spare_registers: int = 0
+    # Whether the work changes memory, and so must not be repeated if a thread is rolled back.
+    has_effects: bool = False
 
 
 @dataclass

@@ -11,6 +11,18 @@ CUSTOM = (0x0B, 0x2B, 0x5B, 0x7B)
 ECALL, EBREAK, C_EBREAK = map(bytes.fromhex, ("73000000", "73001000", "0290"))
 ZERO, RA, SP = range(3)
 BEQ, BNE, DOUBLEWORD = 0, 1, 3  # values of funct3
+# Compressed encodings that are illegal in RV64GC, and stay so with Zcb and Zcmop.
+ILLEGAL = frozenset(
+    (
+        *range(0x0000, 0x0020, 4),  # c.addi4spn of 0
+        *range(0x9000, 0xA000, 4),  # the half of a free opcode that Zcb does not use
+        *(base | n for base in (0x2001, 0x3001) for n in range(0, 0x80, 4)),  # c.addiw to x0
+        *(0x6001 | rd << 7 for rd in range(2, 32) if rd > 15 or rd % 2 == 0),  # c.lui of 0
+        # c.lwsp and c.ldsp to x0
+        *(base | n for base in (0x4002, 0x5002, 0x6002, 0x7002) for n in range(0, 0x80, 4)),
+        0x8002,  # c.jr x0
+    )
+)
 
 # Where an instruction holds an immediate, in the manual's notation. Each key is a bit of the
 # instruction, and its value lists the bits of the immediate that lie from there downwards.

@@ -5,6 +5,7 @@ from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainSt
 from stub.targets.arch.riscv64 import decoder
 from stub.targets.arch.riscv64.decoder import Branch, Jump, Transfer, Unknown, decode, length
 from stub.targets.arch.riscv64.encoding import C_EBREAK, EBREAK, ECALL
+from stub.targets.bits import low_bits
 
 _UNIMPLEMENTED = (bytes.fromhex("0000"), bytes.fromhex("731000c0"))
 
@@ -18,9 +19,9 @@ class RiscvInstructions(InstructionSet):
             return None
         match decode(code):
             case Branch(offset):
-                return Flow(size, True, _wrapped(pc + offset))
+                return Flow(size, True, low_bits(pc + offset, 64))
             case Jump(offset, None, links):
-                return Flow(size, links, _wrapped(pc + offset))
+                return Flow(size, links, low_bits(pc + offset, 64))
             case Jump(links=links):
                 return Flow(size, links, opaque=True)
         if code.startswith(_UNIMPLEMENTED):
@@ -34,9 +35,9 @@ class RiscvInstructions(InstructionSet):
             return []
         match decode(code):
             case Branch(offset, taken, left, right) if taken(read(left), read(right)):
-                return [_wrapped(pc + offset)]
+                return [low_bits(pc + offset, 64)]
             case Jump(offset, base):
-                return [_wrapped((read(base) if base else pc) + offset) & ~1]
+                return [low_bits((read(base) if base else pc) + offset, 64) & ~1]
         return sequence_exits(self, decoder.is_load_reserved, code, pc) or [pc + size]
 
     def is_store_exclusive(self, code: bytes) -> bool:
@@ -45,7 +46,7 @@ class RiscvInstructions(InstructionSet):
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         match decode(code):
             case Transfer(base, offset, size, reads, writes):
-                return [Access(_wrapped(read(base) + offset), size, reads, writes)]
+                return [Access(low_bits(read(base) + offset, 64), size, reads, writes)]
             case Unknown():
                 return None
         return []
@@ -54,9 +55,5 @@ class RiscvInstructions(InstructionSet):
         match decode(code), length(code):
             case Transfer(base, offset, size, stored=str(stored)), int(advance):
                 data = read(stored).to_bytes(8, "little")[:size]
-                return PlainStore(_wrapped(read(base) + offset), data, pc + advance)
+                return PlainStore(low_bits(read(base) + offset, 64), data, pc + advance)
         return None
-
-
-def _wrapped(address: int) -> int:
-    return address % (1 << 64)

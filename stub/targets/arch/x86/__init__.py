@@ -58,7 +58,7 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         expedited=registers.registers[: registers.registers.index(flags) + 1],
         trap=_INT3,
         trap_abi=_TRAP_ABI,
-        syscalls=abi.amd64_syscalls(named) if long_mode else abi.i386_syscalls(named),
+        syscalls=abi.syscalls(long_mode, named),
         linkage=linkage(word_size, named),
         tls=abi.amd64_tls(named) if long_mode else abi.i386_tls(named),
         triggers=debug_registers.trigger_model(word_size, flags),

@@ -13,25 +13,16 @@ _SYSENTER = b"\x0f\x34"
 _INT_0X80 = b"\xcd\x80"
 
 
-def amd64_syscalls(named: Mapping[str, Register]) -> SyscallAbi:
+def syscalls(long_mode: bool, named: Mapping[str, Register]) -> SyscallAbi:
+    accumulator = "rax" if long_mode else "eax"
+    arguments = "rdi rsi rdx r10 r8 r9" if long_mode else "ebx ecx edx esi edi ebp"
     return SyscallAbi(
-        instructions=(_SYSCALL, _INT_0X80),
-        number=named["rax"],
-        current=named["orig_rax"],
-        arguments=tuple(named[name] for name in ("rdi", "rsi", "rdx", "r10", "r8", "r9")),
-        result=named["rax"],
-        table=syscall_numbers.AMD64,
-    )
-
-
-def i386_syscalls(named: Mapping[str, Register]) -> SyscallAbi:
-    return SyscallAbi(
-        instructions=(_INT_0X80, _SYSENTER, _SYSCALL),
-        number=named["eax"],
-        current=named["orig_eax"],
-        arguments=tuple(named[name] for name in ("ebx", "ecx", "edx", "esi", "edi", "ebp")),
-        result=named["eax"],
-        table=syscall_numbers.I386,
+        instructions=(_SYSCALL, _INT_0X80) if long_mode else (_INT_0X80, _SYSENTER, _SYSCALL),
+        number=named[accumulator],
+        current=named[f"orig_{accumulator}"],
+        arguments=tuple(named[name] for name in arguments.split()),
+        result=named[accumulator],
+        table=syscall_numbers.AMD64 if long_mode else syscall_numbers.I386,
     )
 
 

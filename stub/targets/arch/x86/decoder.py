@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import capstone
@@ -69,8 +69,9 @@ class Decoder:
         self.word_size = word_size
         self.layout = layout
         self.fields = dict(_general_registers(word_size))
+        self.decode, self.flow = lru_cache(4096)(self._decode), lru_cache(4096)(self._flow)
 
-    def decode(self, code: bytes) -> Instruction | None:
+    def _decode(self, code: bytes) -> Instruction | None:
         """The instruction at the start of `code`, or None if capstone sees none."""
         if (raw := disassemble(self.word_size, code)) is None:
             return None
@@ -79,7 +80,7 @@ class Decoder:
         except _Unknown:
             return Instruction(raw.size, None)
 
-    def flow(self, code: bytes) -> Flow | None:
+    def _flow(self, code: bytes) -> Flow | None:
         """The flow of the instruction at the start of `code`, were it at address 0."""
         if (raw := disassemble(self.word_size, code)) is None:
             return None

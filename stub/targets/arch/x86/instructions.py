@@ -1,7 +1,6 @@
 """Where x86 instructions go, and the memory that they touch."""
 
 from collections import Counter
-from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,6 @@ from stub.targets.arch.x86.xsave import XsaveLayout
 if TYPE_CHECKING:
     from stub.targets.arch.x86.decoder import Decoder
 
-_CACHED = 4096
 # How much code `past_write` uses if it is given that much. More makes its reading surer.
 _LOOK_BACK = 64
 
@@ -23,20 +21,20 @@ class X86Instructions(InstructionSet):
     def __init__(self, word_size: int, layout: XsaveLayout | None) -> None:
         self._word_size = word_size
         self._layout = layout
-        self._endings = lru_cache(_CACHED)(self._find_endings)
+        self._endings = lru_cache(4096)(self._find_endings)
 
     def flow(self, code: bytes, pc: int) -> Flow | None:
-        flow = self._flow(code[: self.max_length])
+        flow = self._decoder.flow(code[: self.max_length])
         if flow is None or flow.target is None:
             return flow
         return flow._replace(target=(pc + flow.target) % (1 << 8 * self._word_size))
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
-        instruction = self._decode(code[: self.max_length])
+        instruction = self._decoder.decode(code[: self.max_length])
         return instruction.accesses(pc, read) if instruction else None
 
     def plain_store(self, code: bytes, pc: int, read: RegisterReader) -> PlainStore | None:
-        instruction = self._decode(code[: self.max_length])
+        instruction = self._decoder.decode(code[: self.max_length])
         if not instruction or not instruction.operands or instruction.stored is None:
             return None
         target, stored = instruction.operands[0], instruction.stored
@@ -60,14 +58,6 @@ class X86Instructions(InstructionSet):
 
         return Decoder(self._word_size, self._layout)
 
-    @cached_property
-    def _decode(self) -> Callable[[bytes], Instruction | None]:
-        return lru_cache(_CACHED)(self._decoder.decode)
-
-    @cached_property
-    def _flow(self) -> Callable[[bytes], Flow | None]:
-        return lru_cache(_CACHED)(self._decoder.flow)
-
     def _find_endings(self, code: bytes) -> list[Instruction]:
         """The instructions that can end `code` and run on past it, likeliest first.
 
@@ -76,7 +66,7 @@ class X86Instructions(InstructionSet):
         """
         last_from: dict[int, Instruction] = {}
         for start in reversed(range(len(code))):
-            if instruction := self._decode(code[start : start + self.max_length]):
+            if instruction := self._decoder.decode(code[start : start + self.max_length]):
                 end = start + instruction.length
                 if end == len(code):
                     last_from[start] = instruction

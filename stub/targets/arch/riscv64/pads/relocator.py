@@ -9,7 +9,6 @@ from stub.targets.arch.pads.listing import Listing
 from stub.targets.arch.riscv64 import decoder
 from stub.targets.arch.riscv64 import encoding as rv
 from stub.targets.arch.riscv64.decoder import Branch, Jump
-from stub.targets.arch.riscv64.pads.jumps import ILLEGAL
 from stub.targets.arch.riscv64.registers import INTEGER_NAMES
 from stub.targets.bits import field, low_bits, signed
 
@@ -54,7 +53,7 @@ def _refusal(instructions: list[bytes]) -> str | None:
     if first == rv.ECALL:
         return "is a system call"
     word = int.from_bytes(first, "little")
-    if first == rv.C_EBREAK or word in ILLEGAL or word & 0x707F == rv.SYSTEM:
+    if first == rv.C_EBREAK or word in rv.ILLEGAL or word & 0x707F == rv.SYSTEM:
         return "is a trap"
     if is_in_sequence(instructions, decoder.is_load_reserved, decoder.is_store_conditional):
         return "is part of an atomic sequence"
