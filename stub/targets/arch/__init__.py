@@ -22,7 +22,7 @@ class SyscallAbi:
     # Every instruction that makes a call. The first is the one that trapline injects.
     instructions: tuple[bytes, ...]
     number: Register
-    # Where the kernel keeps the number during a call. -1 there means no call and no restart.
+    # Holds the number during a call. With -1 there, the kernel neither makes nor restarts one.
     current: Register
     arguments: tuple[Register, ...]
     result: Register
@@ -45,9 +45,10 @@ class SyscallAbi:
 class TlsAbi:
     """Where thread-local storage lies, relative to the thread pointer."""
 
-    # Given a reader of regsets (note, size) and one of registers.
+    # Finds the pointer, given a function that reads a regset and one that reads a register.
     thread_pointer: Callable[[Callable[[int, int], bytearray], Callable[[Register], int]], int]
-    # glibc and musl may keep the dtv's address in different words. It is the first that is not 0.
+    # Where the address of the dtv, the thread's table of TLS blocks, may be. glibc and musl can
+    # use different words, so take the first that is not 0.
     dtv_offsets: tuple[int, ...]
     static_blocks_below: bool
     # How far past the start of each block musl's dtv points.
@@ -78,7 +79,7 @@ class Architecture:
     register_file: RegisterFile
     pc: Register
     sp: Register
-    # Sent with every stop, which saves the client from asking. They all lie in the PC's regset.
+    # These go with every stop, so that the client need not ask. All lie in the PC's regset.
     expedited: tuple[Register, ...]
     # The trap that trapline plants. It is no longer than the shortest instruction.
     trap: bytes

@@ -16,10 +16,10 @@ def is_in_sequence(instructions: Sequence[bytes], is_load: _Test, is_store: _Tes
 def sequence_exits(
     instructions: InstructionSet, is_load: _Test, code: bytes, pc: int
 ) -> list[int] | None:
-    """The first addresses outside the sequence that starts `code`. None if it starts none.
+    """The addresses at which control leaves the sequence that begins `code`, if one does.
 
-    A sequence is the instructions on the ways from the load to a store. Compilers put the way
-    out after a failed comparison in the middle of them, so they need not be adjacent.
+    A sequence consists of every instruction on a path from the load to a store. They need not be
+    adjacent, because compilers put the code for a failed comparison between them.
     """
     if not is_load(code):
         return None
@@ -33,7 +33,7 @@ def sequence_exits(
 def _successors(
     instructions: InstructionSet, is_load: _Test, code: bytes, pc: int
 ) -> dict[int, set[int]]:
-    """Where each instruction leads, as far as a store, another load or an unknown destination."""
+    """Map each instruction to those that can follow it, up to a store, load or indirect jump."""
     successors: dict[int, set[int]] = {}
     pending = {pc}
     while pending:

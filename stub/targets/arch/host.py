@@ -29,7 +29,7 @@ class UnsupportedCpu(TargetError):
 
 @cache
 def host_architecture() -> Architecture:
-    """The architecture of the kernel and of trapline, less what only a thread can reveal."""
+    """The architecture of this machine, without the features that only ptrace can discover."""
     architecture = _package().architecture_for(None)
     assert architecture
     return architecture

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 # The value of a register, by the name it has in the register file.
 RegisterReader = Callable[[str], int]
 
+# How many bytes of code to pass to `past_write` and to `step_targets`.
 LOOKBACK = 64
 LOOKAHEAD = 80
 
@@ -33,9 +34,9 @@ class Flow(NamedTuple):
     length: int
     # Whether control can come to the next instruction: at once, or when a call returns.
     falls_through: bool
-    # Of a direct branch or call.
+    # The destination, if the instruction is a direct branch or call.
     target: int | None = None
-    # An indirect branch or call, a return, a system call or a trap.
+    # True for an indirect branch or call, a return, a system call or a trap.
     opaque: bool = False
 
 
@@ -43,10 +44,10 @@ class InstructionSet(Protocol):
     max_length: int
 
     def flow(self, code: bytes, pc: int) -> Flow | None:
-        """For the instruction at the start of `code`. None if even its length is unknown."""
+        """Describe the instruction at the start of `code`. None if even its length is unknown."""
 
     def step_targets(self, code: bytes, pc: int, read: RegisterReader) -> list[int] | None:
-        """Where traps must go to step the start of `code`. None: the kernel's single step will do.
+        """Where to put traps to step the start of `code`, or None to use the kernel's step.
 
         A sequence from a load-exclusive to its store-exclusive is one step, because a stop
         inside makes the store fail. `code` holds LOOKAHEAD bytes, where there are so many.
@@ -63,9 +64,9 @@ class InstructionSet(Protocol):
         """The effect of the instruction at the start of `code`, if it is only a store."""
 
     def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
-        """The write into `span` by the instruction that ends `code`, just run, if it made one.
+        """What the last instruction in `code`, which has just run, wrote into `span`, if anything.
 
-        `pc` is the address that follows `code`. Decoding backwards is sure only given LOOKBACK
-        bytes, and cannot see a call's push.
+        `pc` is the address that follows `code`. The answer is reliable only with LOOKBACK bytes,
+        and misses a call's push. A CPU that stops before a watched access has no need of this.
         """
         return None

@@ -1,4 +1,4 @@
-"""How a CPU calls a function, and how one function is made to stand for another."""
+"""How a CPU calls a function, and how a live patch redirects one function to another."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -9,20 +9,20 @@ from stub.targets.arch.registers import Register
 class Linkage(NamedTuple):
     # `e_machine` in the header of an ELF file.
     machine: int
-    # For a function's first arguments. The others go on the stack.
+    # The registers that take a function's first arguments. The others go on the stack.
     arguments: tuple[Register, ...]
-    # Takes the return address. None: it goes on the stack.
+    # The register that takes the return address, or None if that goes on the stack.
     link: Register | None
     # The shortest code for a jump from one address to another, at a function's entry.
     # It branches once, and changes only registers that no call preserves or passes anything in.
     jump: Callable[[int, int], bytes]
-    # The shortest jump of all reaches at least so far, either way.
+    # The shortest form of that jump reaches at least this many bytes in both directions.
     near_reach: int
-    # First instructions on which an indirect call may land, and what must stand there instead.
+    # Maps each instruction that marks a valid target of indirect calls to the one to put there.
     landings: Mapping[bytes, bytes]
     # Bits of a status register that must be clear when a function is entered.
     cleared: tuple[Register, int] | None = None
-    # The bits of a saved return address that are not a signature.
+    # The bits of a saved return address that are not a pointer-authentication signature.
     address_mask: int = (1 << 64) - 1
 
     def landing(self, code: bytes) -> bytes:

@@ -93,9 +93,9 @@ class RegisterFile:
     features: tuple[Feature, ...]
     # How many leading features a client assumes when it cannot read a description.
     assumed_features: int
-    # Whether a client that can read a description says so, as gdb does only for x86.
+    # Whether clients announce that they can read a description. gdb does so only for x86.
     described_on_offer: bool = False
-    # Regsets that the kernel refuses until the thread has used them. Till then they are all zeros.
+    # The kernel refuses these regsets until the thread has used them. Show zeros until then.
     dormant_notes: frozenset[int] = frozenset()
 
     @cached_property

@@ -10,7 +10,7 @@ from stub.targets.arch.registers import RegisterValues
 
 
 class TriggerKind(IntEnum):
-    """Numbered as perf's `bp_type`."""
+    """The values are those of perf's `bp_type`."""
 
     WRITE = 2
     ACCESS = 3
@@ -24,7 +24,7 @@ class Trigger(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """Slots, any of which can hold a trigger of any of these kinds."""
+    """A set of debug registers, each of which can hold a trigger of any of these kinds."""
 
     kinds: frozenset[TriggerKind]
     slots: int
@@ -42,7 +42,7 @@ class Cause(NamedTuple):
     """What is known of a SIGTRAP, for a CPU that does not say which trigger has fired."""
 
     pc: int
-    # From the siginfo.
+    # The signal's `si_code` and `si_addr`.
     code: int
     address: int
     # What the instruction at the PC is about to touch, or None if that is unknown.
@@ -50,17 +50,17 @@ class Cause(NamedTuple):
 
 
 class PtraceAccess(NamedTuple):
-    # Replace one list of armed triggers with another.
+    # Takes the list of triggers that are armed now, and the list that is to replace it.
     program: Callable[[UserArea, Sequence[Trigger], Sequence[Trigger]], None]
-    # The armed triggers that have caused this stop. Ask once for each stop.
+    # Returns the armed triggers that caused this stop. Call it only once for each stop.
     fired: Callable[[UserArea, Sequence[Trigger], Cause], list[Trigger]]
 
 
 @dataclass(frozen=True)
 class TriggerModel:
-    # One or two, and each kind is in exactly one.
+    # There are one or two pools, and each kind of trigger belongs to exactly one.
     pools: tuple[Pool, ...]
-    # How many of so many bytes at an address the longest data trigger there covers.
+    # Given an address and a length, returns how many of those bytes one data trigger can cover.
     reach: Callable[[int, int], int]
     # None where ptrace has no interface. Then only perf can tell how many of the slots exist.
     ptrace: PtraceAccess | None
@@ -99,7 +99,7 @@ class TriggerModel:
 
 
 def aligned_reach(longest: int, address: int, length: int) -> int:
-    """For triggers whose length is a power of two that divides their address."""
+    """The `reach` of a CPU whose triggers must have a power-of-two length, and be aligned to it."""
     size = longest
     while address % size or size > length:
         size //= 2

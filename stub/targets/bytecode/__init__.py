@@ -10,7 +10,7 @@ class BytecodeError(TargetError):
 
 
 class Unreadable(BytecodeError):
-    """An expression has followed a pointer to no memory."""
+    """An expression has tried to read memory that is not mapped."""
 
 
 class Machine(Protocol):
@@ -31,7 +31,7 @@ class Machine(Protocol):
 
 
 class TraceMachine(Machine, Protocol):
-    """What a tracepoint's expressions can use besides."""
+    """The further operations that a tracepoint's expressions can use."""
 
     def record_memory(self, address: int, length: int, until_zero: bool) -> None: ...
     def variable(self, number: int) -> int: ...
@@ -40,7 +40,7 @@ class TraceMachine(Machine, Protocol):
 
 
 def fetch(machine: Machine, address: int, length: int, at_least: int) -> bytes:
-    """Read memory at a value from the stack, which is wider than a 32-bit program's pointers."""
+    """Read memory, first cutting the 64-bit address down to the size of the program's pointers."""
     address &= (1 << 8 * machine.word_size) - 1
     try:
         data = machine.read_memory(address, length)

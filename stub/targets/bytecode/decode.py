@@ -1,4 +1,4 @@
-"""Bytes to a checked program, which an interpreter or a compiler can run without checks."""
+"""Decodes and checks an expression, so that the interpreter and the compiler can trust it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Program:
-    """Reachable instructions only. No path underflows the stack or runs past the last one."""
+    """The reachable instructions. No path underflows the stack or runs past the last of them."""
 
     instructions: tuple[Instruction, ...]
     max_depth: int

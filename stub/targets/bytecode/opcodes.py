@@ -53,7 +53,7 @@ class Op(IntEnum):
 
 
 class Shape(NamedTuple):
-    """The bytes of an operand, and a stack effect. PICK and PRINTF reach `operand` items deeper."""
+    """An opcode's operand size and stack effect. PICK and PRINTF use `operand` more values."""
 
     operand_size: int
     pops: int

@@ -12,12 +12,12 @@ from stub.targets.pads.recorder import REGISTERS_NEEDED
 from stub.targets.pads.site import Work, detour_site, pad_site
 from stub.targets.tracing.plans import Plan
 
-# How much of the program to pass as `code`, where there is so much.
+# How many bytes of the program to pass as `code`, unless its mapping ends sooner.
 CODE_LENGTH = 64
 
 
 def examine(arch: Architecture, address: int, code: bytes, conditions: Sequence[Program]) -> Site:
-    """A pad that traps if any condition is true or has no value, and otherwise goes on."""
+    """A pad that traps if any condition is true or cannot be evaluated, and otherwise goes on."""
     return pad_site(arch, address, code, Work(conditions, partial(compile_conditions, conditions)))
 
 

@@ -2,7 +2,7 @@
 
 The pad takes the ring's lock, backs up each cell that it may change, and commits by unlocking.
 A thread that stops before then is rolled back, cells and all, so no frame is torn or made twice.
-Whatever the pad cannot finish (a fault, a full ring, the last pass) it leaves to the stub.
+After a fault, on a full ring, or on the last pass, the pad traps and the stub does the work.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,12 +17,12 @@ from stub.targets.pads.recorder import Recorder
 from stub.targets.tracing.frames import WORD
 from stub.targets.tracing.plans import FILL, FRAME_UNIT, FRAMES, GATE, LIMIT, Plan, Task
 
-# A fraction of a millisecond. Then the holder is not running, and the stub must step in.
+# This takes a fraction of a millisecond. A lock held longer has a holder that is not running.
 _SPINS = 1 << 18
 
 
 class _ActionCompiler(ConditionCompiler):
-    """The front end, with the opcodes that only a tracepoint has."""
+    """Adds the opcodes that only a tracepoint has to the compiler."""
 
     recorder: Recorder
     variables: Mapping[int, int]
@@ -58,7 +58,7 @@ class Collecting:
         self._recorder = Recorder(frame)
         tasks, finished = list(self._plan.tasks), Label()
         if len(tasks) == 1 and not _uses(tasks[0].condition, VARIABLES):
-            self._test(tasks[0].condition, finished, stop)  # so a false one takes no lock
+            self._test(tasks[0].condition, finished, stop)  # a false condition takes no lock
             tasks[0] = tasks[0]._replace(condition=b"")
         self._lock(stop)
         abort = self._begin()
@@ -83,7 +83,7 @@ class Collecting:
         self._listing.origin = self._listing.origin._replace(transaction=transaction)
 
     def _lock(self, stop: Label) -> None:
-        """The stub shuts the gate and then looks at the lock. A pad does the reverse."""
+        """Take the lock, then check the gate. The stub does the reverse, so both cannot enter."""
         emitter, recorder, lock = self._emitter, self._recorder, self._plan.ring
         pointer, spins, busy = recorder.pointer, recorder.count, recorder.start
         again, locked = Label(), Label()
@@ -115,7 +115,7 @@ class Collecting:
         self._within(None)
 
     def _begin(self) -> Label:
-        """Return the place to go in order to give up."""
+        """Back up the cells. Return the label of a trap that abandons the transaction."""
         plan, listing, emitter = self._plan, self._listing, self._emitter
         tallies = (cell for task in plan.tasks for cell in (task.hits, task.usage))
         cells = (plan.ring + FILL, *tallies, *(cell for _, cell in plan.variables))

@@ -1,6 +1,6 @@
-"""The front end: bytecode to an emitter's operations.
+"""Compiles bytecode to an emitter's operations, for any CPU.
 
-Each depth of the stack has a register of its own. A constant stays out of it for as long as it can.
+Each place on the bytecode's stack has its own register. A constant is loaded only when needed.
 """
 
 from collections.abc import Sequence
@@ -20,18 +20,18 @@ _ARITHMETIC = (*BINARY, Op.LOG_NOT, Op.BIT_NOT, Op.EXT, Op.ZERO_EXT)
 
 
 class ConditionCompiler:
-    """Its code goes to `stop` if an expression fails, for the interpreter to find out how."""
+    """If an expression fails, the code goes to `stop`, and the interpreter then finds the error."""
 
     def __init__(self, frame: Frame, stop: Label) -> None:
         self._frame = frame
         self._emitter = frame.emitter
         self._listing = frame.emitter.listing
         self._stop = stop
-        # None stands for a value that is in its register.
+        # Each entry is a constant that is not loaded yet, or None for a value in its register.
         self._stack: list[int | None] = []
 
     def compile(self, program: Program, if_true: Label | None) -> None:
-        """Fall through if the value is zero or, without `if_true`, whatever it is."""
+        """The code goes to `if_true`, if given, when the value is not 0. Else it falls through."""
         instructions = program.instructions
         labels = {i.operand: Label() for i in instructions if i.op in JUMPS}
         done = Label()
@@ -145,7 +145,7 @@ class ConditionCompiler:
             self._emitter.move(target, source)
 
     def _register(self, index: int) -> int:
-        """The register of a value on the stack, with the value in it."""
+        """Return the register of a value on the stack, loading the value first if need be."""
         register = self._emitter.slots[index % len(self._stack)]
         if (value := self._stack[index]) is not None:
             self._emitter.constant(register, value)

@@ -11,7 +11,7 @@ _STACK_ALIGNMENT = 16
 
 
 class Frame:
-    """On the thread's own stack, below the red zone, so that threads and handlers share a pad."""
+    """It lies on the thread's stack, below the red zone, so any thread or handler can use a pad."""
 
     def __init__(self, arch: Architecture, emitter: Emitter, slots: Sequence[int]) -> None:
         self.arch = arch

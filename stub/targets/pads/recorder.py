@@ -1,4 +1,4 @@
-"""Writes the code that writes a trace frame, on any CPU."""
+"""Generates the code with which a pad writes a trace frame, for any CPU."""
 
 from stub.targets.arch.pads import NoPad
 from stub.targets.arch.pads.listing import Label
@@ -8,14 +8,14 @@ from stub.targets.tracing import frames
 from stub.targets.tracing.frames import BLOCK_HEADER, FRAME_HEADER, WORD, Kind, padded
 
 REGISTERS_NEEDED = 4
-# Other threads wait while a frame is written.
+# Frames are limited in size because other threads wait while one is written.
 MAX_FRAME = 1 << 16
 _HALF = WORD // 2
 _UNROLLED = 8 * WORD
 
 
 class Recorder:
-    """A frame goes at `start`, and its next block at `cursor`. `pointer` and `count` are spare."""
+    """Register `start` points to the frame, `cursor` to its end. The other two are for scratch."""
 
     def __init__(self, frame: Frame) -> None:
         self._emitter = emitter = frame.emitter
@@ -72,7 +72,7 @@ class Recorder:
         self._copy(WORD)
 
     def memory(self, address: int, length: int) -> None:
-        """Record so many bytes at the address in a register."""
+        """Record `length` bytes from the address that the register `address` holds."""
         if not length:
             return
         self._begin_block(Kind.MEMORY, address, length)
@@ -88,7 +88,7 @@ class Recorder:
         self._copy(length)
 
     def string(self, address: int, limit: int) -> None:
-        """As `memory`, but no further than a zero byte. The register is used up."""
+        """Like `memory`, but stop after a zero byte. This overwrites the register `address`."""
         if not limit:
             return
         emitter, again, end = self._emitter, Label(), Label()
@@ -124,7 +124,7 @@ class Recorder:
         self._emitter.store(self._value, self.cursor, offset, size)
 
     def _copy(self, length: int) -> None:
-        """From `pointer`, reading no byte too many: the next may be on a page that is not there."""
+        """Copy from `pointer` to `cursor`. Read no extra byte, as its page may be unmapped."""
         offset = 0
         for size in (8, 4, 2, 1):
             while length - offset >= size:

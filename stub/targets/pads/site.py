@@ -1,4 +1,4 @@
-"""The layout of a pad: its work, the copies, the jump back, and out of the way, the stop."""
+"""Lays out a pad: its work, the copied instructions, the jump back, and last the trap."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class _Site:
     arch: Architecture
     covered: range
     size: int
-    # An offset in the pad. None for a detour, which has no patch either.
+    # The offset of the trap in the pad. It is None for a detour, which has no patch either.
     stop: int | None = None
 
     def addresses(self, free: range) -> Iterator[int]:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 # Offsets in a ring. The lock is at 0.
 GATE = 8  # not zero while the stub is using the ring
 LIMIT = 16  # how many bytes of frames it may hold
-FILL = 24  # a cell: how many bytes it holds, plus FRAME_UNIT for each frame
+FILL = 24  # a cell that counts the bytes in the ring, plus FRAME_UNIT for each frame
 CELLS = 64
 FRAMES = 1 << 16
 
-CELL_SIZE = 16  # a word, and its backup
+CELL_SIZE = 16  # a cell is a word that a pad may change, followed by its backup
 FRAME_UNIT = 1 << 32
 
 
@@ -32,5 +32,5 @@ class Plan:
 
     ring: int
     tasks: tuple[Task, ...]
-    # The number and the cell of each variable that they use.
+    # The number and the cell of each trace state variable that the tasks use.
     variables: tuple[tuple[int, int], ...]

@@ -34,7 +34,7 @@ _KIND_BITS = {TriggerKind.EXECUTE: 0, TriggerKind.WRITE: 2, TriggerKind.ACCESS: 
 
 
 def probe_slots(probe: Probe) -> list[int]:
-    """How many breakpoints, and how many watchpoints."""
+    """The number of breakpoint registers, and the number of watchpoint registers."""
     return [(probe(note) or b"\0")[0] for note in _KINDS]
 
 
@@ -58,7 +58,7 @@ def program(area: UserArea, old: Sequence[Trigger], new: Sequence[Trigger]) -> N
 
 
 def fired(_: UserArea, armed: Sequence[Trigger], cause: Cause) -> list[Trigger]:
-    """The CPU reports one address of the instruction's access, not always a watched one."""
+    """The CPU reports some address that the instruction touches, which may not be watched."""
     if cause.code != TRAP_HWBKPT:
         return []
     address = untagged(cause.address)

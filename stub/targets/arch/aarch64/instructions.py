@@ -10,7 +10,7 @@ from stub.targets.bits import field
 
 _LENGTH = 4
 _LOAD_OR_STORE = (0x0A000000, 0x08000000)
-# dc zva and dc gzva, less the register.
+# `dc zva` and `dc gzva`, which zero a block of memory, without their register field.
 _ZERO_BLOCK = (0xD50B7420, 0xD50B7480)
 
 

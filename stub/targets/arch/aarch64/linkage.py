@@ -16,7 +16,8 @@ _LDR_X16_AFTER_NEXT, _BR_X16 = 0x58000050, 0xD61F0200
 _BTI_C, _BTI_JC, _PACIASP, _PACIBSP = (
     struct.pack("<I", 0xD503201F | hint << 5) for hint in (34, 38, 25, 27)
 )
-# Signing the return address is a landing too, but the new function must get it unsigned.
+# An indirect call may also land on an instruction that signs the return address. That one is
+# replaced by `bti c`, because the new function must get the address unsigned.
 _LANDINGS = {_BTI_C: _BTI_C, _BTI_JC: _BTI_JC, _PACIASP: _BTI_C, _PACIBSP: _BTI_C}
 
 

@@ -22,7 +22,7 @@ NT_ARM_PAC_MASK = 0x406
 
 GENERAL = Regset(NT_PRSTATUS, 34 * 8)
 _FPSIMD = Regset(NT_PRFPREG, 33 * 16)
-# gdb has no such register.
+# The number of the current system call. gdb does not know this register.
 SYSTEM_CALL = Register("syscallno", 4, "int", Regset(NT_ARM_SYSTEM_CALL, 4), 0)
 
 _PREFIX = "org.gnu.gdb.aarch64."

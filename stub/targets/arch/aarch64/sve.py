@@ -1,4 +1,4 @@
-"""NT_ARM_SVE: a header, then either whole SVE registers or, until they are used, FP/SIMD ones.
+"""The SVE regset. After its header come FP/SIMD registers until the thread first uses SVE.
 
 A thread can change its vector length. Its registers are then cut or padded to the described size.
 """
@@ -22,7 +22,7 @@ FIRST_PREDICATE, FFR, FPSR, FPCR = 32, 48, 49, 50
 
 
 class Lengths(NamedTuple):
-    """Of a vector, in bytes."""
+    """The thread's vector length and the longest that it could choose, in bytes."""
 
     current: int
     longest: int
@@ -91,7 +91,7 @@ def _make_whole(block: bytearray) -> None:
 
 
 def _place(header: _Header, index: int) -> slice:
-    """The bytes of a register that the block holds. The others are zero."""
+    """Where the block holds a register. Any bytes of it that are missing count as zero."""
     if header.size <= _HEADER.size:  # the thread is in SME's streaming mode
         return slice(0, 0)
     if header.flags & _WHOLE:

@@ -7,7 +7,7 @@ from stub.targets.arch.aarch64.encoding import LOAD_LITERAL, target
 from stub.targets.arch.instructions import Access, RegisterReader
 from stub.targets.bits import field, signed, signed_field
 
-# By the opcode of a load or store of multiple structures.
+# How many registers a load or store of multiple structures moves, by its opcode.
 _REGISTER_COUNTS = {0: 4, 2: 4, 4: 3, 6: 3, 7: 1, 8: 2, 10: 2}
 # The modes of addressing that change the base register.
 _POST_INDEX, _PRE_INDEX = 1, 3
@@ -15,7 +15,7 @@ _SWAP, _LOAD_ACQUIRE = 0b1000, 0b1100
 
 
 class Transfer(NamedTuple):
-    """A prefetch has length 0."""
+    """What a load or store does. The access of a prefetch has length 0."""
 
     access: Access
     # The registers that it stores, in equal parts, if that is all it does.
@@ -29,12 +29,12 @@ def untagged(address: int) -> int:
 
 
 def general(read: RegisterReader, number: int) -> int:
-    """Anywhere but as a base, register 31 is zero."""
+    """The value of a general register. Number 31 reads as zero, except as an address's base."""
     return 0 if number == 31 else read(f"x{number}")
 
 
 def decode(word: int, pc: int, read: RegisterReader) -> Transfer | None:
-    """For a word in the group of loads and stores. None if it is not known."""
+    """Decode an instruction from the group of loads and stores. None if it is not known."""
     for mask, pattern, decoder in _CLASSES:
         if word & mask == pattern:
             return decoder(_Instruction(word, pc, read))
@@ -66,7 +66,7 @@ class _Instruction:
         return self._move(0, count << scale, self._loads)
 
     def exclusive(self) -> Transfer:
-        """With the ordered accesses, and compare-and-swap."""
+        """This class also contains the ordered accesses and compare-and-swap."""
         if not self._bit(21):
             return self._move(0, 1 << self._size, self._loads)
         if self._bit(23):
@@ -125,7 +125,7 @@ class _Instruction:
         return self._move(offset, 0 if prefetches else 1 << self._size, self._opc != 0)
 
     def _plain(self, transfer: Transfer, *places: int) -> Transfer:
-        """For an instruction that leaves its base alone, given where it names its registers."""
+        """Note what a store without write-back stores. `places` locate its register fields."""
         if transfer.access.reads:
             return transfer
         stored = tuple(field(self._word, low + 4, low) for low in places)

@@ -11,7 +11,7 @@ from stub.targets.arch.registers import Register
 
 
 class NoPad(Exception):
-    """A pad cannot be shown safe here. The text says why, for `monitor points`."""
+    """A pad cannot be proved safe at this address. The text says why, for `monitor points`."""
 
 
 class SavedFlags(NamedTuple):
@@ -31,11 +31,11 @@ class SavedFlags(NamedTuple):
 class Transaction(NamedTuple):
     """A pad's unfinished changes to memory of ours, which a rollback must undo."""
 
-    # A word to clear, last of all.
+    # The address of the lock, which is cleared after everything else has been restored.
     lock: int
-    # Words to restore, each from the one that follows it.
+    # The addresses of the words to restore. Each has its backup in the word that follows it.
     cells: tuple[int, ...] = ()
-    # The lock has not been taken unless this register is zero.
+    # If a register is named here, the thread holds the lock only when that register is zero.
     unless: str | None = None
 
 
@@ -49,22 +49,22 @@ class _Pointers(Protocol):
 
 
 class Origin(NamedTuple):
-    """How to turn a thread that stands in a pad back into one that stands in the program."""
+    """How to roll back a thread that has stopped in a pad to the same state in the program."""
 
     pc: int
     # How far the stack pointer is below the program's.
     pushed: int = 0
     # Registers whose values are at these offsets above the stack pointer.
     saved: tuple[tuple[str, int], ...] = ()
-    # Still in the test: the breakpoint has not had its turn, and no access here is the program's.
+    # The thread has not yet passed the breakpoint, and any memory access here is the pad's own.
     testing: bool = False
     flags: SavedFlags | None = None
-    # Results of an instruction that is half done, and counts as done.
+    # Register values to set, which finish an instruction whose copy takes several steps.
     assigned: tuple[tuple[str, int], ...] = ()
-    # Half way through an indirect call: `pc` is an offset from this register.
+    # Half way through an indirect call, `pc` is an offset from the register named here.
     pc_base: str | None = None
     transaction: Transaction | None = None
-    # Still `testing`, but the point has had its turn.
+    # Although `testing` is still true, the pad has done its work, which must not be repeated.
     done: bool = False
 
     def registers(
@@ -87,16 +87,16 @@ class Pad(NamedTuple):
     code: bytes
     # What goes over the program's bytes at the site. It is empty for a detour.
     patch: bytes
-    # From the address of each covered instruction to that of its copy.
+    # Maps the address of each covered instruction to the address of its copy.
     copies: Mapping[int, int]
-    # For every address in the pad at which a thread can stand, even just after a trap.
+    # Has an entry for every address in the pad at which a thread can stop, even after a trap.
     origins: Mapping[int, Origin]
     # The address of the trap that a true condition leads to. A detour has none.
     stop: int | None = None
 
 
 class Site(Protocol):
-    """A place for a pad, examined. Making one raises NoPad."""
+    """An address in the program that can have a pad. Examining any other raises NoPad."""
 
     # The whole instructions that the patch covers.
     covered: range
@@ -104,10 +104,11 @@ class Site(Protocol):
     size: int
 
     def addresses(self, free: range) -> Iterator[int]:
-        """Where within `free` the whole pad could go. Quick even if there is none.
+        """The addresses in `free` where the whole pad could go. It is quick even if none will do.
 
-        Lowest first, except that addresses which put an illegal instruction on a covered one
-        come after all those which put a trap there.
+        The address decides the jump's bytes, and each later instruction under the jump must begin
+        with bytes that stop a thread. Addresses that give traps there come first, lowest first.
+        Those that give illegal instructions follow.
         """
 
     def build(self, address: int) -> Pad: ...

@@ -1,4 +1,4 @@
-"""A pad's code before it has an address. Every instruction carries its origin."""
+"""A pad's code before it has an address, with how to roll back from each instruction."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from stub.targets.arch.pads import NoPad, Origin
 from stub.targets.bits import low_bits
 from stub.targets.spans import common
 
-# Within the reach of every branch to a label, on every CPU.
+# In a pad no larger than this, every branch to a label is in reach on every CPU.
 MAX_SIZE = 32768
 _LITERAL_SIZE = 8
 
@@ -41,12 +41,12 @@ class Listing:
     def __init__(self, site: int, word_size: int, names: Sequence[str], jump: JumpForm) -> None:
         self.site = site
         self.word_size = word_size
-        # Of the registers, in gdb's order.
+        # The names of the registers, in gdb's order.
         self.names = names
         self._jump = jump
-        # That of the instructions to come.
+        # This is recorded for each instruction that is added from now on.
         self.origin = Origin(site)
-        # Both hold offsets in the pad.
+        # These are as in `Pad`, but with offsets in the pad in place of its addresses.
         self.origins: dict[int, Origin] = {}
         self.copies: dict[int, int] = {}
         self._code = bytearray()
@@ -81,7 +81,7 @@ class Listing:
         label.offset = len(self)
 
     def literal(self, value: int) -> Label:
-        """A word of data after the code."""
+        """Reserve a word of data after the code, and return its label."""
         label = Label()
         self._literals.append((label, value))
         return label
@@ -103,7 +103,7 @@ class Listing:
         self.place(onward)
 
     def finish(self, overwritten: range) -> None:
-        """Lay out the data, and lead branches into the patch to the copies instead."""
+        """Add the literals, and redirect branches to overwritten instructions to their copies."""
         for label, value in self._literals:
             self._code += bytes(-len(self) % _LITERAL_SIZE)
             self.place(label)
@@ -113,7 +113,7 @@ class Listing:
                 self._links[index] = link._replace(target=self._copy_of(link.target))
 
     def window(self, limit: int) -> range:
-        """The addresses for the pad from which it reaches all that it refers to."""
+        """The addresses below `limit` from which the pad can reach everything that it uses."""
         window = range(limit - len(self) + 1)
         for offset, target, _, reach, _ in self._links:
             if reach and isinstance(target, int):

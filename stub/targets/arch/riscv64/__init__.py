@@ -82,7 +82,7 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
 
 @cache
 def _vector_size() -> int:
-    """From the CPU, because the kernel refuses the regset of a thread that has not used it yet."""
+    """Ask the CPU, because the kernel refuses the vector regset until a thread has used it."""
     if not ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_VECTOR:
         return 0
     size = native.evaluate(_READ_VLENB)

@@ -35,7 +35,7 @@ class Transfer(NamedTuple):
 
 
 class Unknown(NamedTuple):
-    """It goes on to the next instruction, and may touch any memory."""
+    """An instruction that goes on to the next one, but may touch any memory."""
 
 
 # None stands for an instruction that neither jumps nor touches memory.
@@ -54,7 +54,7 @@ _CONDITIONS: dict[int, Callable[[int, int], bool]] = {
 
 
 def length(code: bytes) -> int | None:
-    """Of the instruction that starts `code`. None if it is cut short, or of a reserved length."""
+    """The length of the first instruction. None if it is cut short, or its length is reserved."""
     if not code:
         return None
     for mask, pattern, size in ((0x7F, 0x7F, 0), (0x7F, 0x3F, 8), (0x1F, 0x1F, 6), (3, 3, 4)):
@@ -162,7 +162,7 @@ def _stack_transfer(word: int) -> Transfer:
 
 
 def _narrow_transfer(word: int) -> Transfer:
-    """The bytes and halfwords of Zcb."""
+    """Decode the byte and halfword loads and stores of the Zcb extension."""
     stores, size = bool(word >> 11 & 1), 1 + (word >> 10 & 1)
     offset = rv.gather(word, {6: (0, 1)}) & -size
     stored = INTEGER_NAMES[8 + field(word, 4, 2)] if stores else None

@@ -29,7 +29,7 @@ class RiscvInstructions(InstructionSet):
         return Flow(size, True, opaque=code.startswith((ECALL, EBREAK, C_EBREAK)))
 
     def step_targets(self, code: bytes, pc: int, read: RegisterReader) -> list[int]:
-        """Empty for an instruction that can only fault. A call of rt_sigreturn goes elsewhere."""
+        """The list is empty if the instruction must fault, and is wrong for rt_sigreturn."""
         size = length(code)
         if size is None:
             return []

@@ -24,7 +24,7 @@ def _series(prefix: str, start: int, stop: int) -> list[str]:
     return [f"{prefix}{n}" for n in range(start, stop)]
 
 
-# By their numbers in instructions.
+# Each name's index is the number that instructions use for the register.
 INTEGER_NAMES = (
     "zero", "ra", "sp", "gp", "tp", *_series("t", 0, 3), "fp", "s1", *_series("a", 0, 8),
     *_series("s", 2, 12), *_series("t", 3, 7),
@@ -90,7 +90,7 @@ def _vector(size: int) -> tuple[Feature, Feature]:
     *changing, vlenb = (
         Register(name, 8, "int", regset, 8 * n, "vector") for n, name in enumerate(_VECTOR_CONTROLS)
     )
-    # Unwinding needs it, and a dormant regset would give 0.
+    # gdb needs vlenb to unwind, and it would read as 0 until the thread has used a vector.
     vlenb = replace(vlenb, load=lambda _: size.to_bytes(8, "little"))
     rows = {
         lane: VectorType(f"riscv_vector_{lane}", f"uint{8 * width}", size // width)

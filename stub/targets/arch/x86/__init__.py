@@ -20,7 +20,7 @@ _TRAP_ABI = TrapAbi((_INT3,), (TRAP_TRACE, TRAP_BRKPT), trap_code=SI_KERNEL, pc_
 
 
 def architecture_for(probe: Probe | None) -> Architecture | None:
-    """The size of the general registers tells the mode. The CPU itself tells the rest."""
+    """The size of the general regset gives the mode, and CPUID gives the other registers."""
     if probe is None:
         return _host_mode(8)
     return _matching(map(_host_mode, (8, 4)), probe)

@@ -55,11 +55,11 @@ def fired(area: UserArea, armed: Sequence[Trigger], _: Cause) -> list[Trigger]:
 
 
 def _writes(old: Sequence[Trigger], new: Sequence[Trigger]) -> list[tuple[int, int | None, int]]:
-    """Each register's offset, old value if known, and new value, in an order the kernel accepts.
+    """List each register's offset, old value if known, and new value, in a safe order to write.
 
-    After every write, each slot's address must be aligned for its length in DR7, enabled or not.
-    An address that does not suit the old length belongs to a shorter trigger, whose length suits
-    the old address too: so it can wait until after DR7.
+    After every write, the kernel checks that each slot's address is aligned for its length in
+    DR7, even if the slot is disabled. A new address that is misaligned for the old length is
+    written after DR7. That is safe: its length is shorter, and so suits the old address too.
     """
     early: list[tuple[int, int | None, int]] = []
     late: list[tuple[int, int | None, int]] = []
@@ -72,7 +72,7 @@ def _writes(old: Sequence[Trigger], new: Sequence[Trigger]) -> list[tuple[int, i
 
 
 def _control(triggers: Sequence[Trigger]) -> int:
-    """DR7. An unused slot gets length 1, and so accepts any address later."""
+    """The value of DR7. An unused slot gets length 1, and so accepts any address later."""
     control = 0
     for slot, trigger in enumerate(triggers):
         condition = _KIND_BITS[trigger.kind] | _LENGTH_BITS[_length(trigger)] << 2

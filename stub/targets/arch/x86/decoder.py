@@ -1,4 +1,4 @@
-"""From bytes to `Instruction`, with capstone for lengths, names and explicit operands."""
+"""Decodes x86 instructions. capstone supplies their lengths, names and explicit operands."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -94,11 +94,11 @@ class Decoder:
 
 
 class _Analysis:
-    """The work on one of capstone's instructions."""
+    """Works out the memory accesses of one instruction that capstone has decoded."""
 
     def __init__(self, decoder: Decoder, raw: Any) -> None:
         self._raw = raw
-        # The text, less `lock` or `rep`: capstone's ids are wrong for vector comparisons.
+        # Use the name without `lock` or `rep`, as capstone's ids are wrong for vector comparisons.
         self._name: str = raw.mnemonic.split()[-1]
         self._fields = decoder.fields
         self._layout = decoder.layout
@@ -254,7 +254,7 @@ class _Analysis:
         return [], ()
 
     def _enter(self) -> list[Operand]:
-        """It pushes the frame pointer, then one pointer for each level of nesting."""
+        """`enter` pushes the frame pointer, then one pointer for each level of nesting."""
         levels = self._body[3] % 32
         pushed, copied = (levels + 1) * self._slot, (levels - 1) * self._slot
         outer = [self._on_stack(self._bp, -copied, copied, writes=False)] if copied > 0 else []

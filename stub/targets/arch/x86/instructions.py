@@ -11,7 +11,7 @@ from stub.targets.arch.x86.xsave import XsaveLayout
 if TYPE_CHECKING:
     from stub.targets.arch.x86.decoder import Decoder
 
-# How much code `past_write` uses if it is given that much. More makes its reading surer.
+# The most code that `past_write` looks at. More code makes its answer more reliable.
 _LOOK_BACK = 64
 
 
@@ -43,7 +43,7 @@ class X86Instructions(InstructionSet):
         return PlainStore(target.address.value(pc, read), data, pc + instruction.length)
 
     def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
-        """The likeliest reading of `code` that touches `span` at all decides."""
+        """Of the possible last instructions, trust the likeliest one that touches `span`."""
         for instruction in self._endings(code[-_LOOK_BACK:]):
             accesses = instruction.accesses(pc - instruction.length, instruction.rewind(read)) or ()
             touching = [a for a in accesses if span.start - a.length < a.address < span.stop]
@@ -59,10 +59,11 @@ class X86Instructions(InstructionSet):
         return Decoder(self._word_size, self._layout)
 
     def _find_endings(self, code: bytes) -> list[Instruction]:
-        """The instructions that can end `code` and run on past it, likeliest first.
+        """The instructions that could be the last in `code` and do not jump, likeliest first.
 
         x86 cannot be decoded backwards: `0f 11 00` is a store, and its tail `11 00` an addition.
-        But decoding forwards from a wrong byte soon falls into step, so each byte gets a vote.
+        But decoding forwards from a wrong byte soon meets the true instruction boundaries. So we
+        decode from every byte, and count how often each last instruction is reached.
         """
         last_from: dict[int, Instruction] = {}
         for start in reversed(range(len(code))):

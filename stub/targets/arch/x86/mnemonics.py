@@ -2,17 +2,17 @@
 
 import re
 
-# They name an address, but move no data.
+# These instructions name an address, but move no data.
 NO_ACCESS = re.compile(r"lea|nop|prefetch.*|clflush(opt)?|clwb|cldemote|bnd(mk|c[lnu])|ud[01]")
 
-# They touch memory in ways that are not worked out here.
+# These touch memory in ways that the decoder does not work out.
 UNKNOWN = re.compile(
     r"vp?(gather|scatter).*|maskmovq|movdir64b|clzero|l(call|jmp)|retfq?|iret[dq]?|l[defgs]s"
     r"|bnd(ldx|stx|mov)|(inc|rd|rstor|saveprev)ssp[dq]?|.*ssbsy|wru?ss[dq]|x(saves|rstors)(64)?"
     r"|xcrypt.*|xsha.*|xstore|montmul|.?lwp.*|encl."
 )
 
-# What happens to memory that is the first operand. Elsewhere it is only read.
+# The next three say what happens to memory that is the first operand. Other operands are read.
 UPDATES = re.compile(
     r"ad[cd]|and|x?or|sub|sbb|inc|dec|neg|not|r[co][lr]|s[ah][lr]|sh[lr]d|bt[crs]"
     r"|xadd|xchg|cmpxchg(8b|16b)?|arpl"
@@ -26,17 +26,17 @@ LOADS = re.compile(
     r"|(f|fx|x)rstor(64)?|v?ldmxcsr|ver[rw]|ptwrite"
 )
 
-# They go somewhere that their bytes do not name, unless their operand is a plain address.
+# These go to an address that their bytes do not give, unless their operand is an immediate.
 TRANSFERS = re.compile(
     r"l?(call|jmp)|(ret|iret|uiret|sysret|sysexit).*|syscall|sysenter|int[13o]?|ud[012]b?|hlt"
     r"|xabort|encl."
 )
 # Control never comes to the instruction after these.
 DEAD_ENDS = re.compile(r"l?jmp|(ret|iret|uiret|sysret|sysexit).*|ud[012]b?|hlt")
-# They name an address relative to their own, when their operand is an immediate.
+# When their operand is an immediate, these branch relative to their own address.
 BRANCHES = re.compile(r"j.*|call|loop.*|xbegin")
 
-# Where capstone's operand size is wrong.
+# The true operand sizes of the instructions for which capstone gives a wrong one.
 SIZES = {
     "comisd": 8,
     "comiss": 4,
@@ -53,7 +53,7 @@ XSAVE_FORMATS = {
     "xrstor": (False, True),
 }
 
-# Their memory holds the selected elements side by side.
+# These keep the selected elements of a vector side by side in memory.
 PACKING = re.compile(r"vp?(compress|expand).*")
 
 # Instructions whose mask picks elements of memory. The group that matches names the element.
@@ -67,6 +67,6 @@ _ELEMENT_SIZES = {name: size for size, names in _ELEMENT_NAMES.items() for name 
 
 
 def element_size(name: str) -> int | None:
-    """How many bytes of memory one mask bit stands for. None: count the whole operand."""
+    """How many bytes of memory one mask bit selects, or None if the whole operand is touched."""
     match = _MASKABLE.fullmatch(name)
     return _ELEMENT_SIZES["".join(match.groups(""))] if match else None

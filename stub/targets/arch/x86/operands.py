@@ -1,4 +1,4 @@
-"""A decoded instruction: all that its bytes say about memory, waiting for register values."""
+"""A decoded x86 instruction. Given the values of registers, it tells which memory it touches."""
 
 import re
 from collections.abc import Callable
@@ -51,12 +51,12 @@ class Operand(NamedTuple):
     size: int
     reads: bool
     writes: bool
-    # Set where registers decide which bytes are touched.
+    # This is given if register values decide which of the operand's bytes are touched.
     pieces: Callable[[RegisterReader], Pieces] | None = None
 
 
 class Move(NamedTuple):
-    """A register that the instruction changes. Its old value is `source`'s new one less `step`."""
+    """A register that the instruction changes. Before, it held what `source` does minus `step`."""
 
     register: str
     source: str
@@ -113,13 +113,13 @@ def bit_string(bit: Field, read: RegisterReader) -> Pieces:
 
 
 def masked(mask: Mask, element: int, count: int, read: RegisterReader) -> Pieces:
-    """Each run of selected elements."""
+    """One piece for each run of adjacent elements that the mask selects."""
     bits = f"{mask(read) % (1 << count):b}"[::-1]
     return [(run.start() * element, len(run[0]) * element) for run in re.finditer("1+", bits)]
 
 
 def packed(mask: Mask, element: int, count: int, read: RegisterReader) -> Pieces:
-    """The selected elements, side by side."""
+    """One piece that holds all the selected elements side by side."""
     selected = (mask(read) % (1 << count)).bit_count()
     return [(0, selected * element)] if selected else []
 

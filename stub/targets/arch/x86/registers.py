@@ -24,7 +24,7 @@ NT_PRXFPREG = 0x46E62B7F
 TLS_ENTRY_SIZE = 16
 TLS_REGSET = Regset(NT_386_TLS, 3 * TLS_ENTRY_SIZE)
 
-# By word size: the order of `struct user_regs_struct`, and gdb's.
+# The order of the registers in `struct user_regs_struct`, and in gdb, for each word size.
 _KERNEL_ORDER = {
     8: "r15 r14 r13 r12 rbp rbx r11 r10 r9 r8 rax rcx rdx rsi rdi orig_rax rip cs eflags rsp ss"
     " fs_base gs_base ds es fs gs",
@@ -56,7 +56,7 @@ def _feature_name(suffix: str) -> str:
 
 
 def _marking(component: Component, register: Register) -> _Store:
-    """A store that marks its component as in use. The kernel resets the unmarked ones."""
+    """Wrap a register's store so that it marks its component as in use, or the kernel resets it."""
 
     def store(block: bytearray, value: bytes) -> None:
         register.write(block, value)

@@ -23,7 +23,7 @@ _AMD = {
 
 
 def saved_layout(probe: Probe) -> XsaveLayout | None:
-    """Without the note that lists the areas, the size tells the vendor."""
+    """If no note lists the areas, take the first vendor's layout that fits the saved state."""
     state = probe(NT_X86_XSTATE)
     if not state:
         return None

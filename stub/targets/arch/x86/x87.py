@@ -21,7 +21,7 @@ def store_field(offset: int, mask: int, block: bytearray, value: bytes) -> None:
 
 
 def load_tags(block: bytearray) -> bytes:
-    """The full tag word. FXSAVE keeps one bit a register, so the rest comes from the values."""
+    """Rebuild the tag word from the values, since FXSAVE only says which registers are empty."""
     top = _word(block, STATUS) >> 11 & 7
     tags = 0
     # Tags go by physical register, and values by their place on the stack.

@@ -1,4 +1,4 @@
-"""The instructions of a test on aarch64."""
+"""Emits the instructions of compiled bytecode for aarch64."""
 
 from stub.targets.arch.pads import SavedFlags
 from stub.targets.arch.pads.backend import Emitter
@@ -33,7 +33,7 @@ _PLAIN = {
     Op.BIT_XOR: 0xCA000000,
 }
 _REMAINDERS = {Op.REM_SIGNED: Op.DIV_SIGNED, Op.REM_UNSIGNED: Op.DIV_UNSIGNED}
-# The conditions under which each is false: ne, ge and hs.
+# The condition code under which each comparison is false: ne, ge and hs.
 _OPPOSITES = {Op.EQUAL: 1, Op.LESS_SIGNED: 10, Op.LESS_UNSIGNED: 2}
 _FLAG_BITS = tuple((bit, bit) for bit in range(28, 32))
 

@@ -18,7 +18,7 @@ _BR_OR_RET = (0xFEA00000, 0xD6000000)
 _SYSTEM = (0xFF000000, 0xD5000000)
 _BRANCH_GROUP = (0x1C000000, 0x14000000)
 _ADR = (0x1F000000, 0x10000000)
-# bti, and paciasp and pacibsp, which count as one.
+# An indirect branch may land on bti, and also on paciasp and pacibsp.
 _BRANCH_TARGETS = ((0xFFFFFF3F, 0xD503241F), (0xFFFFFFBF, 0xD503233F))
 
 _REFUSED = {
@@ -39,7 +39,7 @@ _REFUSED = {
         (0xFFFFFFFF, 0xD50324FF),
     ),
 }
-# From a literal load's vector bit and size field to the same load through a register.
+# Maps a literal load's vector bit and size field to the same load through a register.
 _LOADS = {
     (0, 0): 0xB9400000,
     (0, 1): 0xF9400000,

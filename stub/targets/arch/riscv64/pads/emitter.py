@@ -1,4 +1,4 @@
-"""The instructions of a test on riscv64."""
+"""Emits the instructions of compiled bytecode for riscv64."""
 
 from stub.targets.arch.pads.backend import Emitter
 from stub.targets.arch.pads.listing import Label
@@ -8,7 +8,7 @@ from stub.targets.bytecode.opcodes import Op
 
 _T0 = 5
 _AMOSWAP_AQRL = 0b0000111
-# funct3 and funct7. With an immediate, funct3 is the same.
+# The funct3 and funct7 fields of each operation. Its immediate form has the same funct3.
 _FUNCTIONS = {
     Op.ADD: (0, 0),
     Op.SUB: (0, 0x20),
@@ -34,7 +34,7 @@ class Riscv64Emitter(Emitter):
     sp = rv.SP
     temporary = _T0
     scratch = (_T0,)
-    # Never gp or tp: a signal handler needs them as they are.
+    # gp and tp must never be used, because a signal handler relies on their values.
     slots = range(31, 15, -1)
 
     def stack_address(self, target: int, offset: int) -> None:

@@ -74,7 +74,7 @@ def _call(listing: Listing, call: Jump, rd: int, pc: int, end: int) -> None:
 
 
 def _assign(listing: Listing, rd: int, address: int, then: Origin) -> None:
-    """This takes two instructions. After the first, the original counts as done."""
+    """Load an address in two instructions. A rollback between them finishes the job."""
     listing.link(address, lambda distance: rv.upper(rv.AUIPC, rd, distance), _AUIPC_REACH)
     listing.origin = then._replace(assigned=((INTEGER_NAMES[rd], low_bits(address, 64)),))
     listing.link(address, lambda distance: rv.encode(rv.OP_IMM, 0, rd, rd, distance + 4))

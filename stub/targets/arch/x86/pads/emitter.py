@@ -1,4 +1,4 @@
-"""The instructions of a test on x86-64."""
+"""Emits the instructions of compiled bytecode for x86-64."""
 
 from stub.targets.arch.pads import SavedFlags
 from stub.targets.arch.pads.backend import Emitter

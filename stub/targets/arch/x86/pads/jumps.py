@@ -1,4 +1,4 @@
-"""Instructions with a 32-bit displacement, and displacements that double as traps."""
+"""Instructions with a 32-bit displacement, and jumps whose displacement bytes are also traps."""
 
 from collections.abc import Iterator, Sequence
 
@@ -37,7 +37,10 @@ def trapping_distances(span: range, landings: Sequence[int]) -> Iterator[int]:
 def _punned(
     span: range, landings: Sequence[int], allowed: bytes, offset: int = 4, base: int = JMP_LENGTH
 ) -> Iterator[int]:
-    """Choose the byte at `offset` in the jump, then the lower ones. The higher sum to `base`."""
+    """Yield the distances in `span` whose jump has an `allowed` byte at each of `landings`.
+
+    Each call chooses the byte at `offset`. `base` is the distance that the higher bytes give.
+    """
     if offset == 0:
         yield base
         return

@@ -105,7 +105,7 @@ def _indirect_call(listing: Listing, instruction: CsInsn, code: bytes) -> None:
 
 
 def _push(listing: Listing, address: int) -> None:
-    """In one instruction, so that the stack never holds half an address."""
+    """Push a return address in one instruction, so that the stack never holds half of one."""
     if listing.word_size == 4:
         listing.emit(b"\x68" + pack32(address))
     else:
