@@ -73,7 +73,6 @@ class Architecture:
     gdb_name: str
     triple: str
     word_size: int
-    byte_order: Literal["little", "big"]
     # No mapping of a program reaches above this address.
     user_limit: int
     register_file: RegisterFile
@@ -91,6 +90,7 @@ class Architecture:
     instructions: InstructionSet
     # Imports the code generator when it is first called, which keeps start-up quick.
     pad_backend: Callable[[], Backend]
+    byte_order: Literal["little", "big"] = "little"
     # The bytes below the stack pointer that a function may use without moving it.
     red_zone: int = 0
     # Removes what the kernel's single step has left where the program could see it. Call it after

@@ -9,7 +9,8 @@ from stub.targets.bytecode.decode import Program
 from stub.targets.pads.collecting import Collecting
 from stub.targets.pads.conditions import compile_conditions
 from stub.targets.pads.recorder import REGISTERS_NEEDED
-from stub.targets.pads.site import Work, detour_site, pad_site
+from stub.targets.pads.site import Work, pad_site
+from stub.targets.pads.site import examine_detour as examine_detour
 from stub.targets.tracing.plans import Plan
 
 # How many bytes of the program to pass as `code`, unless its mapping ends sooner.
@@ -26,8 +27,3 @@ def examine_plan(arch: Architecture, address: int, code: bytes, plan: Plan) -> S
     collecting = Collecting(plan)
     work = Work(collecting.programs, collecting.compile, REGISTERS_NEEDED, has_effects=True)
     return pad_site(arch, address, code, work)
-
-
-def examine_detour(arch: Architecture, address: int, code: bytes) -> Site:
-    """A copy of one instruction and a jump back, which takes a thread past a trap."""
-    return detour_site(arch, address, code)

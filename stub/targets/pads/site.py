@@ -62,7 +62,8 @@ class _Site:
         )
 
 
-def detour_site(arch: Architecture, address: int, code: bytes) -> Site:
+def examine_detour(arch: Architecture, address: int, code: bytes) -> Site:
+    """A copy of one instruction and a jump back, which takes a thread past a trap."""
     listing = _listing(arch, address)
     covered = _copy(listing, arch.pad_backend(), code, patch_length=0)
     listing.finish(overwritten=range(0))

@@ -36,7 +36,6 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
         gdb_name="aarch64",
         triple="aarch64-unknown-linux-gnu",
         word_size=8,
-        byte_order="little",
         user_limit=1 << 52,
         register_file=file,
         pc=named["pc"],

@@ -44,7 +44,6 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
         gdb_name="riscv:rv64",
         triple="riscv64-unknown-linux-gnu",
         word_size=8,
-        byte_order="little",
         user_limit=1 << 56,
         register_file=file,
         pc=named["pc"],

@@ -26,18 +26,14 @@ def syscalls(long_mode: bool, named: Mapping[str, Register]) -> SyscallAbi:
     )
 
 
-def amd64_tls(named: Mapping[str, Register]) -> TlsAbi:
-    return TlsAbi(
-        lambda _, read: read(named["fs_base"]), dtv_offsets=(8,), static_blocks_below=True
-    )
-
-
-def i386_tls(named: Mapping[str, Register]) -> TlsAbi:
+def tls(word_size: int, named: Mapping[str, Register]) -> TlsAbi:
     def thread_pointer(
         read_regset: Callable[[int, int], bytearray], read: Callable[[Register], int]
     ) -> int:
-        """The base of the GDT entry that gs selects, or 0 before the program has set one."""
+        if word_size == 8:
+            return read(named["fs_base"])
+        # It is the base of the GDT entry that gs selects, or 0 before the program has set one.
         bases: dict[int, int] = dict(struct.iter_unpack("<II8x", read_regset(*TLS_REGSET)))
         return bases.get(read(named["gs"]) >> 3, 0)
 
-    return TlsAbi(thread_pointer, dtv_offsets=(4,), static_blocks_below=True)
+    return TlsAbi(thread_pointer, dtv_offsets=(word_size,), static_blocks_below=True)
