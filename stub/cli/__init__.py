@@ -22,21 +22,11 @@ def _start_logging(options: argparse.Namespace) -> None:
         for name in split_list([value.lower()]) or ["threads"]:
             diagnostics.set_debug(name.removeprefix("-"), not name.startswith("-"))
     diagnostics.set_debug_format(options.debug_format)
-    if options.debug_file:
+    if path := options.debug_file:
         try:
-            diagnostics.set_debug_file(options.debug_file)
+            diagnostics.set_debug_file(path)
         except OSError as error:
-            diagnostics.warn(
-                f"cannot write to '{options.debug_file}': {error.strerror}; logging to stderr"
-            )
-
-
-def _check(operands: list[str]) -> NoReturn:
-    if operands:
-        raise ValueError(f"--check debugs nothing, so it has no use for '{operands[0]}'")
-    from stub.server.check import check
-
-    sys.exit(check())
+            diagnostics.warn(f"cannot write to '{path}': {error.strerror}; logging to stderr")
 
 
 def configure(arguments: Sequence[str]) -> Settings | Inquiry:
@@ -48,7 +38,11 @@ def configure(arguments: Sequence[str]) -> Settings | Inquiry:
         if options.selftest is not None:  # GDB's test suite looks for this line
             sys.exit("Selftests have been disabled for this build.")
         if options.check:
-            _check(operands)
+            if operands:
+                raise ValueError(f"--check debugs nothing, so it has no use for '{operands[0]}'")
+            from stub.server.check import check
+
+            sys.exit(check())
         settings = (inquiry_from if options.monitor else settings_from)(options, operands)
         _start_logging(options)
     except ValueError as error:
@@ -57,22 +51,18 @@ def configure(arguments: Sequence[str]) -> Settings | Inquiry:
     return settings
 
 
-def _serve(settings: Settings, front: Front) -> int:
+def _work(settings: Settings | Inquiry, front: Front) -> int:
     # Imported late, so that --help, usage errors and the front process do without trio.
+    if isinstance(settings, Inquiry):
+        from stub.server.one_shot import answer
+
+        return answer(settings, front)
     from stub.server.service import serve
 
     return serve(settings, front)
 
 
-def _answer(inquiry: Inquiry, front: Front) -> int:
-    from stub.server.one_shot import answer
-
-    return answer(inquiry, front)
-
-
 def main() -> NoReturn:
     settings = configure(sys.argv[1:])
-    if isinstance(settings, Inquiry):
-        sys.exit(run_behind_front(partial(_answer, settings), needs_terminal=False))
-    reads_terminal = isinstance(settings.address, StdioAddress) and os.isatty(0)
-    sys.exit(run_behind_front(partial(_serve, settings), reads_terminal))
+    on_stdio = isinstance(settings, Settings) and isinstance(settings.address, StdioAddress)
+    sys.exit(run_behind_front(partial(_work, settings), needs_terminal=on_stdio and os.isatty(0)))

@@ -24,9 +24,8 @@ def _choose(option: str, values: list[str], choices: Mapping[str, str], table: s
 
 def _parse_pid(words: list[str], form: str = "--attach COMM PID") -> int:
     if len(words) != 1:
-        given = (
-            f", not {len(words)}: {' '.join(words)}" if words else " after COMM" * ("COMM" in form)
-        )
+        place = " after COMM" if "COMM" in form else ""
+        given = f", not {len(words)}: {' '.join(words)}" if words else place
         raise ValueError(f"--attach needs one process id{given}")
     try:
         pid = int(words[0], 16 if "x" in words[0].lower() else 10)
@@ -72,7 +71,7 @@ def _parse_seconds(text: str) -> float:
 def inquiry_from(options: argparse.Namespace, operands: list[str]) -> Inquiry:
     form = "--monitor 'COMMAND' --attach PID"
     core = _core(options, operands)
-    if options.multi or (not core and len(operands) > options.attach):
+    if options.multi or (not core and len(operands) > (1 if options.attach else 0)):
         raise ValueError(f"--monitor takes one quoted command, and no COMM or PROG: write {form}")
     return Inquiry(
         commands=tuple(line.strip().removeprefix("monitor ") for line in options.monitor),

@@ -67,8 +67,8 @@ class Parser(argparse.ArgumentParser):
         self.option(f"--{name}", f"{on} (default)", dest=dest, action="store_true", default=True)
         self.option(f"--no-{name}", off, dest=dest, action="store_false")
 
-    def repeatable(self, name: str, metavar: str, text: str) -> None:
-        self.option(name, text, metavar=metavar, action="append", default=[])
+    def repeatable(self, name: str, metavar: str, text: str, **how: Any) -> None:
+        self.option(name, text, metavar=metavar, action="append", default=[], **how)
 
     def complete(self, name: str) -> str:
         """The option that `name` spells or abbreviates."""
@@ -91,9 +91,8 @@ def build_parser() -> Parser:
     parser.switch("--once", "serve one client, then exit")
     parser.switch("--check", "print what this kernel and container allow, and the cures")
     parser.option("--help", "print this text", action="help")
-    parser.option(
-        "--version", "print the version", action="version", version=f"trapline {__version__}"
-    )
+    version = f"trapline {__version__}"
+    parser.option("--version", "print the version", action="version", version=version)
     parser.option("--selftest", argparse.SUPPRESS, nargs="?", const="")
 
     parser.section("without gdb")
@@ -118,15 +117,8 @@ def build_parser() -> Parser:
     components, formats = ", ".join(diagnostics.COMPONENTS), ", ".join(diagnostics.FORMATS)
     parser.repeatable("--disable", "NAME,...", "do without these mechanisms (see below)")
     parser.repeatable("--disable-packet", "NAME,...", "do without these packets (see below)")
-    parser.option(
-        "--debug",
-        f"log threads or, with --debug=NAME,..., any of: all, {components}; -NAME turns one off",
-        metavar="NAME",
-        nargs="?",
-        const="",
-        action="append",
-        default=[],
-    )
+    text = f"log threads or, with --debug=NAME,..., any of: all, {components}; -NAME turns one off"
+    parser.repeatable("--debug", "NAME", text, nargs="?", const="")
     for name in ("remote", "event-loop"):
         text = f"the same as --debug={name}"
         parser.option(f"--{name}-debug", text, dest="debug", action="append_const", const=name)

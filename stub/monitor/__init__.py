@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from stub.monitor import debug, heap, patch, perf, points, threads, tracepoints
+from stub.monitor import debug, heap, patch, perf, points, threads
 from stub.monitor.command import Command, CommandError, Context, Report
 
 __all__ = ["CommandError", "Context", "Report", "find", "run"]
@@ -13,11 +13,10 @@ def _help(_context: Context, topic: str) -> Report:
     commands = [command for command in _COMMANDS if not topic or command.name in names]
     if not commands:
         raise CommandError(f"No monitor command is about '{topic}'. {_suggest([])}")
-    rows = (f"  {command.usage}\n    {command.summary}\n" for command in commands)
-    return Report(
-        "The following monitor commands are supported:\n" * (not topic) + "".join(rows),
-        {"commands": [{"usage": each.usage, "summary": each.summary} for each in commands]},
-    )
+    heading = "" if topic else "The following monitor commands are supported:\n"
+    rows = "".join(f"  {command.usage}\n    {command.summary}\n" for command in commands)
+    listed = [{"usage": command.usage, "summary": command.summary} for command in commands]
+    return Report(heading + rows, {"commands": listed})
 
 
 def _exit(context: Context, _: str) -> Report:
@@ -28,7 +27,6 @@ def _exit(context: Context, _: str) -> Report:
 _COMMANDS = (
     Command("help", "[COMMAND]", "Show this list, or a part of it", _help),
     *points.COMMANDS,
-    *tracepoints.COMMANDS,
     *perf.COMMANDS,
     *threads.COMMANDS,
     *patch.COMMANDS,

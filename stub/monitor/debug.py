@@ -54,22 +54,14 @@ def _shorthand(name: str, component: str, label: str) -> Command:
     return Command(f"set {name}", "on|off", summary, partial(_switch, component, label))
 
 
+_DEBUG_SUMMARY = f"Log on stderr. COMPONENT is all, {', '.join(diagnostics.COMPONENTS)}"
+_UNUSED_SUMMARY = "Accepted for gdbserver's sake, and not used"
 COMMANDS = (
-    Command(
-        "set debug",
-        "[COMPONENT] on|off",
-        f"Log on stderr. COMPONENT is all, {', '.join(diagnostics.COMPONENTS)}",
-        _set_debug,
-    ),
+    Command("set debug", "[COMPONENT] on|off", _DEBUG_SUMMARY, _set_debug),
     _shorthand("remote-debug", "remote", "Protocol debug output"),
     _shorthand("event-loop-debug", "event-loop", "Event loop debug output"),
     _shorthand("debug-hw-points", "points", "H/W point debugging output"),
     Command("set debug-format", "|".join(diagnostics.FORMATS), "What log lines carry", _set_format),
     Command("set debug-file", "[FILE]", "Log to a file, or to stderr again", _set_file),
-    Command(
-        "set libthread-db-search-path",
-        "[PATH]",
-        "Accepted for gdbserver's sake, and not used",
-        _set_thread_library_path,
-    ),
+    Command("set libthread-db-search-path", "[PATH]", _UNUSED_SUMMARY, _set_thread_library_path),
 )

@@ -5,7 +5,7 @@ import shlex
 from contextlib import AbstractContextManager
 
 from stub.monitor.command import Command, CommandError, Context, Report
-from stub.monitor.table import records, render
+from stub.monitor.table import listing
 from stub.targets.api.target import refuse
 from stub.targets.patching import Stopped
 from stub.targets.patching.choices import Choice
@@ -70,8 +70,7 @@ def _list(context: Context, _: str) -> Report:
         jump = route if patch.is_in_place(process.read_memory) else "gone"
         old, new = f"{patch.address:#x}", f"{patch.replacement[0].start:#x}"
         rows.append((patch.function, old, new, jump, patch.library))
-    text = render(_HEADINGS, rows) if rows else "No patch is applied.\n"
-    return Report(text, {"patches": records(_HEADINGS, rows)})
+    return listing("patches", _HEADINGS, rows, "No patch is applied.\n")
 
 
 _APPLY = Command(
@@ -81,8 +80,5 @@ _APPLY = Command(
     _apply,
 )
 _REVERT = Command("patch revert", "FUNCTION...", "Undo the patches of these functions", _revert)
-COMMANDS = (
-    _APPLY,
-    Command("patch list", "", "List the patches that the process has", _list),
-    _REVERT,
-)
+_LIST = Command("patch list", "", "List the patches that the process has", _list)
+COMMANDS = (_APPLY, _LIST, _REVERT)

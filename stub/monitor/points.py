@@ -1,22 +1,26 @@
-"""`monitor points`."""
+"""`monitor points` and `monitor tracepoints`."""
 
 from stub.monitor.command import Command, Context, Report
-from stub.monitor.table import records, render
-
-_HEADINGS = ("Kind", "Address", "Bytes", "Mechanism", "Hits", "Condition", "Why")
+from stub.monitor.table import listing
 
 
 def _points(context: Context, _: str) -> Report:
     points = context.process.points
     reports = points.point_reports() if points else ()
-    rows = [
-        (point.kind.command, f"{point.address:#x}", point.length, *rest) for point, *rest in reports
-    ]
-    nothing = "No breakpoint or watchpoint has been inserted yet.\n"
-    text = render(_HEADINGS, rows) if rows else nothing
-    return Report(text, {"points": records(_HEADINGS, rows)})
+    headings = ("Kind", "Address", "Bytes", "Mechanism", "Hits", "Condition", "Why")
+    rows = [(p.kind.command, f"{p.address:#x}", p.length, *rest) for p, *rest in reports]
+    return listing("points", headings, rows, "No breakpoint or watchpoint has been inserted yet.\n")
+
+
+def _tracepoints(context: Context, _: str) -> Report:
+    tracing = context.target.tracing
+    reports = tracing.reports() if tracing else ()
+    headings = ("Number", "Address", "Mechanism", "Hits", "Stops", "Why")
+    rows = [(number, f"{address:#x}", *rest) for number, address, *rest in reports]
+    return listing("tracepoints", headings, rows, "No trace has been started.\n")
 
 
 COMMANDS = (
     Command("points", "", "List each point with its mechanism, its hits and the reason", _points),
+    Command("tracepoints", "", "List each tracepoint with its mechanism and hits", _tracepoints),
 )

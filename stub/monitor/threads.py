@@ -1,6 +1,6 @@
 """`monitor threads`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -34,24 +34,17 @@ class _Finding(NamedTuple):
 
 
 def _threads(context: Context, _: str) -> Report:
-    findings = {finding.tid: finding for finding in _examine(context)}
-    rings = cycles({tid: each.waits_for for tid, each in findings.items() if each.waits_for})
+    findings = list(_examine(context))
+    rings = cycles({each.tid: each.waits_for for each in findings if each.waits_for})
+    timed = {each.tid for each in findings if each.wait and each.wait.timed}
+    deadlocks = [ring for ring in rings if timed.isdisjoint(ring)]
     lines = [
-        *_legend(list(findings.values())),
-        *(
-            _describe_wait(each, each.wait)
-            for each in findings.values()
-            if each.wait and each.wait.holder
-        ),
-        *(_describe_ring(ring, findings) for ring in rings),
+        *_legend(findings),
+        *(_describe_wait(each, each.wait) for each in findings if each.wait and each.wait.holder),
+        *(_describe_ring(ring, ring in deadlocks) for ring in rings),
     ]
-    return Report(
-        _table(list(findings.values())) + "".join(f"{line}\n" for line in lines),
-        {
-            "threads": [_record(finding) for finding in findings.values()],
-            "deadlocks": [ring for ring in rings if not _times_out(ring, findings)],
-        },
-    )
+    text = _table(findings) + "".join(f"{line}\n" for line in lines)
+    return Report(text, {"threads": list(map(_record, findings)), "deadlocks": deadlocks})
 
 
 def _examine(context: Context) -> Iterator[_Finding]:
@@ -116,15 +109,11 @@ def _describe_wait(finding: _Finding, wait: Wait) -> str:
     return f"{start} {wait.holder}, which has exited or is in another process."
 
 
-def _times_out(ring: Sequence[int], findings: Mapping[int, _Finding]) -> bool:
-    return any(wait.timed for tid in ring if (wait := findings[tid].wait))
-
-
-def _describe_ring(ring: Sequence[int], findings: Mapping[int, _Finding]) -> str:
+def _describe_ring(ring: Sequence[int], is_deadlock: bool) -> str:
     path = " -> ".join(map(str, [*ring, ring[0]]))
-    if _times_out(ring, findings):
-        return f"Threads {path} wait for each other until a timeout."
-    return f"Found a deadlock cycle: thread {path}."
+    if is_deadlock:
+        return f"Found a deadlock cycle: thread {path}."
+    return f"Threads {path} wait for each other until a timeout."
 
 
 def _record(finding: _Finding) -> dict[str, object]:
@@ -144,11 +133,5 @@ def _record(finding: _Finding) -> dict[str, object]:
     }
 
 
-COMMANDS = (
-    Command(
-        "threads",
-        "",
-        "Show where each thread's time went, what it waits for, and any deadlock",
-        _threads,
-    ),
-)
+_SUMMARY = "Show where each thread's time went, what it waits for, and any deadlock"
+COMMANDS = (Command("threads", "", _SUMMARY, _threads),)

@@ -34,9 +34,8 @@ def _feature(name: str, parts: list[Feature]) -> Element:
 def _type(declared: VectorType | UnionType | FlagsType) -> Element:
     match declared:
         case VectorType():
-            element = Element(
-                "vector", id=declared.id, type=declared.element, count=str(declared.length)
-            )
+            count = str(declared.length)
+            element = Element("vector", id=declared.id, type=declared.element, count=count)
         case UnionType():
             element = Element("union", id=declared.id)
             for name, type_id in declared.fields:

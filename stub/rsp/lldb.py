@@ -1,7 +1,6 @@
 """The queries that lldb adds to the protocol."""
 
 from binascii import hexlify
-from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 
 from stub.rsp.client import Client
 from stub.rsp.stop_replies import stop_reply
@@ -9,9 +8,8 @@ from stub.rsp.syntax import OK, BadPacket, number, thread_id
 from stub.targets.api.stops import Signalled
 from stub.targets.arch import Architecture
 from stub.targets.arch.host import host_architecture
+from stub.targets.formats.maps import LETTERS
 from stub.targets.loader.libraries import rendezvous_pointer
-
-_RIGHTS = ((PROT_READ, b"r"), (PROT_WRITE, b"w"), (PROT_EXEC, b"x"))
 
 
 def _platform(arch: Architecture) -> bytes:
@@ -35,9 +33,8 @@ def thread_stop_info(client: Client, arguments: bytes) -> bytes:
     """lldb asks this of every thread, for its name and whether it has a reason to stop."""
     thread, selected = client.thread(thread_id(arguments)), client.selected
     stop = client.latest_stop
-    reply = stop_reply(
-        client, stop if stop and stop.thread == thread.id else Signalled(thread.id, 0)
-    )
+    own_stop = stop if stop and stop.thread == thread.id else Signalled(thread.id, 0)
+    reply = stop_reply(client, own_stop)
     client.selected, client.latest_stop = selected, stop
     return reply
 
@@ -60,7 +57,7 @@ def region_info(client: Client, arguments: bytes) -> bytes:
     if region is None or region.start > address:
         end = region.start if region else (1 << 8 * process.arch.word_size) - 1
         return b"start:%x;size:%x;" % (address, max(end - address, 0))
-    rights = b"".join(letter for bit, letter in _RIGHTS if region.protection & bit)
+    rights = LETTERS[region.protection].replace(b"-", b"")
     name = b"name:%b;" % hexlify(region.path) if region.path else b""
     size = region.end - region.start
     return b"start:%x;size:%x;permissions:%b;%b" % (region.start, size, rights, name)

@@ -12,9 +12,10 @@ from stub.rsp.client import ANY_THREAD, Client
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, BadPacket, flag, hex_string, process_id
 from stub.targets import TargetError
+from stub.targets.api.abilities import Starting
 from stub.targets.api.requests import ALL, Action, Motion, ThreadId
 from stub.targets.api.stops import Signalled, Stop
-from stub.targets.api.target import Process, refuse
+from stub.targets.api.target import Process, Target, refuse
 
 
 def _named(client: Client, text: bytes) -> Process:
@@ -33,10 +34,10 @@ def is_attached(client: Client, arguments: bytes) -> bytes:
 
 
 @contextmanager
-def _failure_shown_here() -> Iterator[None]:
-    """gdb 13 does not show the reply's text."""
+def _starting(target: Target, doing: str) -> Iterator[Starting]:
+    """A failure is also printed here, because gdb 13 does not show the text of the reply."""
     try:
-        yield
+        yield target.starting or refuse(target, doing)
     except TargetError as error:
         warn(str(error))
         raise
@@ -48,8 +49,7 @@ def _launch(client: Client, program: bytes, arguments: tuple[bytes, ...] | bytes
     if not program:
         raise BadPacket("no program has been named: use 'set remote exec-file'")
     server.launch = replace(server.launch, program=program, arguments=arguments)
-    with _failure_shown_here():
-        starting = client.target.starting or refuse(client.target, "start a program")
+    with _starting(client.target, "start a program") as starting:
         stop = starting.launch(replace(client.launch, program=program, arguments=arguments))
     client.selected = stop.thread
     return stop
@@ -72,8 +72,8 @@ def restart(client: Client, _: bytes) -> None:
 
 def attach(client: Client, arguments: bytes) -> bytes:
     target, pid = client.target, process_id(arguments)
-    with _failure_shown_here():
-        stop = (target.starting or refuse(target, "attach")).attach(pid)
+    with _starting(target, "attach") as starting:
+        stop = starting.attach(pid)
     client.selected = stop.thread
     if not target.policy.non_stop:
         return stop_reply(client, stop)
@@ -89,7 +89,12 @@ def _let_run(client: Client, pid: int, *excluded: ThreadId) -> None:
         client.target.running.resume([Action(ThreadId(pid, ALL), Motion.CONTINUE)], excluded)
 
 
-def _after_leaving(client: Client, pid: int) -> None:
+def _leave(client: Client, pid: int, kill: bool) -> None:
+    if kill:
+        client.target.kill(pid)
+    else:
+        say(f"Detaching from process {pid}")
+        client.target.detach(pid)
     if client.selected.pid == pid:
         client.selected = ANY_THREAD
     client.selected_to_run = ANY_THREAD
@@ -102,9 +107,7 @@ def detach(client: Client, arguments: bytes) -> bytes:
         _let_run(client, pid)
         client.hanging_up = True
         return OK
-    say(f"Detaching from process {pid}")
-    client.target.detach(pid)
-    _after_leaving(client, pid)
+    _leave(client, pid, kill=False)
     return OK
 
 
@@ -116,12 +119,7 @@ def _trace_goes_on(client: Client, pid: int) -> bool:
 
 
 def _kill(client: Client, process: Process) -> None:
-    if process.attached and client.server.no_kill:
-        say(f"Detaching from process {process.pid}")
-        client.target.detach(process.pid)
-    else:
-        client.target.kill(process.pid)
-    _after_leaving(client, process.pid)
+    _leave(client, process.pid, kill=not (process.attached and client.server.no_kill))
 
 
 def _kill_all(client: Client) -> None:

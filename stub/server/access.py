@@ -80,7 +80,9 @@ def user_refusal(uid: int | None) -> str:
     if uid is None:
         who, name = "a local user who could not be identified", ANY_USER
     else:
-        name = _user_name(uid)
+        name = str(uid)
+        with suppress(KeyError):
+            name = pwd.getpwuid(uid).pw_name
         who = f"local user {name} (uid {uid})"
     return f"refused a connection from {who}; to admit it, add --allow-user {name}"
 
@@ -122,10 +124,3 @@ def _parse_user(name: str) -> int:
         return int(name) if name.isdecimal() else pwd.getpwnam(name).pw_uid
     except KeyError:
         raise ValueError(f"--allow-user: there is no user '{name}'; give a name or a uid") from None
-
-
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)

@@ -1,4 +1,4 @@
-"""Opening COMM. The rest of the server needs only the names exported here."""
+"""Opens the endpoint that the COMM argument names."""
 
 from stub.server.access import Access
 from stub.server.address import Address, SerialAddress, StdioAddress, TcpAddress, UnixAddress
@@ -6,9 +6,7 @@ from stub.server.listeners import listen_tcp, listen_unix
 from stub.server.serial import SerialEndpoint
 from stub.server.socket_endpoint import SocketEndpoint
 from stub.server.stdio import StdioEndpoint
-from stub.server.transport import Connection, Endpoint, EndpointError
-
-__all__ = ["Connection", "Endpoint", "EndpointError", "open_endpoint"]
+from stub.server.transport import Endpoint
 
 
 def open_endpoint(address: Address, access: Access) -> Endpoint:

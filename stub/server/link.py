@@ -16,7 +16,7 @@ import trio
 from stub.diagnostics import event_loop_log
 from stub.rsp.session import Session
 from stub.server.console import Console
-from stub.server.transport import Connection
+from stub.server.transport import Connection, cancel_when_readable
 from stub.targets.api.abilities import Running
 from stub.targets.api.target import Target
 
@@ -32,23 +32,19 @@ _SILENCE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
 _FIRST_SAMPLE_SECONDS, _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS = 0.01, 1.05, 1.0
 
 
-async def wait_for_any(readable: Iterable[int | None], writable: Iterable[int] = ()) -> None:
+async def wait_for_any(readable: Iterable[int | None], writable: int | None = None) -> None:
     async with trio.open_nursery() as nursery:
-
-        async def wait(fd: int, for_writing: bool) -> None:
-            await (trio.lowlevel.wait_writable if for_writing else trio.lowlevel.wait_readable)(fd)
-            nursery.cancel_scope.cancel()
-
         for fd in readable:
             if fd is not None:
-                nursery.start_soon(wait, fd, False)
-        for fd in writable:
-            nursery.start_soon(wait, fd, True)
+                nursery.start_soon(cancel_when_readable, fd, nursery.cancel_scope)
+        if writable is not None:
+            await trio.lowlevel.wait_writable(writable)
+            nursery.cancel_scope.cancel()
         await trio.sleep_forever()  # there may be nothing to wait for
 
 
 async def wait_and_advance(
-    running: Running | None, readable: Iterable[int | None], writable: Iterable[int] = ()
+    running: Running | None, readable: Iterable[int | None], writable: int | None = None
 ) -> None:
     """Like `wait_for_any`, but also wake for the target, and let it do the work that is due."""
     await wait_for_any([running.wakeup_fd if running else None, *readable], writable)
@@ -88,7 +84,7 @@ class Link:
         """Return when the client has gone, or is to be hung up on."""
         while not self._broken:
             if self._unsent:
-                await wait_and_advance(self._running, [], [self._write_fd])
+                await wait_and_advance(self._running, [], self._write_fd)
                 self._flush()
                 self._answer()
             elif self._is_over():

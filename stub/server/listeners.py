@@ -30,8 +30,8 @@ _TCP_CURES = {
 
 def listen_tcp(address: TcpAddress) -> list[socket.socket]:
     """Listen on every address that the host stands for, all on one port."""
-    places = _resolve(address)
-    attempts = 1 if address.port else _FREE_PORT_ATTEMPTS
+    places, port = _resolve(address), address.port
+    attempts = 1 if port else _FREE_PORT_ATTEMPTS
     while True:
         try:
             return _listen_on_all(places, address)
@@ -39,10 +39,8 @@ def listen_tcp(address: TcpAddress) -> list[socket.socket]:
             # The port picked for the first address can be taken on the second.
             attempts -= 1
             if error.errno != errno.EADDRINUSE or not attempts:
-                cure = _TCP_CURES.get(error.errno or 0, "")
-                raise _bind_error(
-                    error, cure.format(host=address.host, port=address.port)
-                ) from None
+                cure = _TCP_CURES.get(error.errno or 0, "").format(host=address.host, port=port)
+                raise _bind_error(error, cure) from None
 
 
 def _resolve(address: TcpAddress) -> list[_Place]:
@@ -67,11 +65,13 @@ def _listen_on_all(places: list[_Place], address: TcpAddress) -> list[socket.soc
     listeners: list[socket.socket] = []
     port = address.port
     # A lone [::] takes IPv4 as well, unless tcp6: was asked for.
-    dual_stack = len(places) == 1 and address.family == socket.AF_UNSPEC
+    is_lone = len(places) == 1 and address.family == socket.AF_UNSPEC
+    dual_stack = is_lone and socket.has_dualstack_ipv6()
     with ExitStack() as undo:
         for family, (host, _, *zone) in places:
             try:
-                listener = _listen(family, (host, port, *zone), dual_stack)
+                name, dual = (host, port, *zone), dual_stack and family == socket.AF_INET6
+                listener = socket.create_server(name, family=family, dualstack_ipv6=dual)
             except OSError as error:
                 if error.errno not in _ABSENT:
                     raise
@@ -83,18 +83,6 @@ def _listen_on_all(places: list[_Place], address: TcpAddress) -> list[socket.soc
             raise absent
         undo.pop_all()
     return listeners
-
-
-def _listen(family: socket.AddressFamily, name: tuple[Any, ...], dual_stack: bool) -> socket.socket:
-    with ExitStack() as undo:
-        listener = undo.enter_context(socket.socket(family))
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
-        if family == socket.AF_INET6:
-            listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, not dual_stack)
-        listener.bind(name)
-        listener.listen()
-        undo.pop_all()
-    return listener
 
 
 def listen_unix(path: str, access: Access) -> tuple[socket.socket, Callable[[], None]]:
@@ -157,4 +145,4 @@ def _remover(path: str) -> Callable[[], None]:
 
 
 def _bind_error(error: OSError, cure: str) -> EndpointError:
-    return EndpointError(f"Can't bind address: {error.strerror}. {cure}".rstrip())
+    return EndpointError(f"Can't bind address: {os.strerror(error.errno or 0)}. {cure}".rstrip())

@@ -107,20 +107,18 @@ class _Visit:
         sampled = start = time.monotonic()
         running.resume(go)
         while (now := time.monotonic()) - start < seconds:
+            elapsed = now - start
             while running.next_stop():
                 if not target.processes:
-                    raise TargetError(
-                        f"process {process.pid} ended after {now - start:.1f} seconds"
-                    )
+                    raise TargetError(f"process {process.pid} ended after {elapsed:.1f} seconds")
                 running.resume(go)
             if now - sampled >= _SAMPLE_SECONDS:
                 sampled = now
                 if target.timing:
                     target.timing.sample_waits()
                 self._check_for_interruption()
-                context.progress(
-                    "Letting the process run", int(1000 * (now - start)), math.ceil(1000 * seconds)
-                )
+                done, total = int(1000 * elapsed), math.ceil(1000 * seconds)
+                context.progress("Letting the process run", done, total)
             select.select([running.wakeup_fd], [], [], _SAMPLE_SECONDS)
         target.standing_stops()
         if process.counting:

@@ -40,10 +40,8 @@ def is_local(connection: socket.socket) -> bool:
 def local_user(connection: socket.socket) -> int | None:
     """The uid behind a peer on this machine, or None if that cannot be known."""
     if connection.family == socket.AF_UNIX:
-        credentials = connection.getsockopt(
-            socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
-        )
-        uid: int | None = _CREDENTIALS.unpack(credentials)[1]
+        raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        uid: int | None = _CREDENTIALS.unpack(raw)[1]
     else:
         uid = _tcp_owner(connection)
     return None if uid is None or _is_unmapped(uid) else uid

@@ -9,14 +9,7 @@ from contextlib import suppress
 import trio
 
 from stub.diagnostics import warn
-from stub.server.transport import (
-    Channel,
-    Connection,
-    Endpoint,
-    EndpointError,
-    can_wait_on,
-    hand_over,
-)
+from stub.server.transport import Channel, Connection, Endpoint, EndpointError, can_wait_on
 
 _REOPEN_PAUSE_SECONDS = 0.25
 _NOT_A_DEVICE = (
@@ -37,7 +30,7 @@ class SerialEndpoint(Endpoint):
         while not self.closed:
             self._free = trio.Event()
             fd = os.dup(self._line.fd)
-            await hand_over(Connection(fd, fd, f"using {self._device}", self._give_back), channel)
+            await Connection(fd, fd, f"using {self._device}", self._give_back).hand_over(channel)
             await self._free.wait()
             await self._wait_for_input()
 

@@ -12,10 +12,11 @@ from stub.rsp.client import ServerState
 from stub.rsp.session import Session
 from stub.server.address import StdioAddress
 from stub.server.console import Console
-from stub.server.endpoints import Connection, Endpoint, EndpointError, open_endpoint
+from stub.server.endpoints import open_endpoint
 from stub.server.front import ENDING_SIGNALS, Front
 from stub.server.link import Link, wait_and_advance, wait_while_sampling
 from stub.server.settings import Settings
+from stub.server.transport import Connection, Endpoint, EndpointError, cancel_when_readable
 from stub.targets import TargetError
 from stub.targets.api.stops import ProcessEnded
 from stub.targets.api.target import Target, refuse
@@ -41,12 +42,8 @@ def _open_target(settings: Settings, console: Console, front: Front) -> Target:
         from stub.targets.core.target import CoreTarget
 
         return CoreTarget(*settings.core)
-    return LinuxTarget(_target_options(settings, console, front))
-
-
-def _target_options(settings: Settings, console: Console, front: Front) -> Options:
     disabled = settings.disabled
-    return Options(
+    options = Options(
         output=console.write,
         hardware="hardware" not in disabled,
         perf="perf" not in disabled,
@@ -56,6 +53,7 @@ def _target_options(settings: Settings, console: Console, front: Front) -> Optio
         terminal_owner=None if isinstance(settings.address, StdioAddress) else front.process_group,
         program_output_fd=console.program_fd,
     )
+    return LinuxTarget(options)
 
 
 class _Service:
@@ -80,17 +78,15 @@ class _Service:
                 self._start()
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._serve_then_cancel, nursery.cancel_scope)
-                    nursery.start_soon(self._follow_front, front, nursery.cancel_scope)
+                    nursery.start_soon(
+                        cancel_when_readable, front.lifeline_fd, nursery.cancel_scope
+                    )
                     self._exit_status = 128 + await anext(signals)
                     nursery.cancel_scope.cancel()
             finally:
                 self._leave_processes()
                 self._target.close()
         return self._exit_status
-
-    async def _follow_front(self, front: Front, scope: trio.CancelScope) -> None:
-        await trio.lowlevel.wait_readable(front.lifeline_fd)
-        scope.cancel()
 
     def _start(self) -> None:
         target, settings = self._target, self._settings
@@ -116,8 +112,7 @@ class _Service:
         while connection := await self._next_client(clients):
             with closing(connection):
                 await self._serve(connection)
-            last = not self._state.serves_again or self._state.exit_requested
-            if last or self._is_idle():
+            if not self._state.serves_again or self._state.exit_requested or self._is_idle():
                 return
             if self._target.running:
                 self._target.running.forget_client()

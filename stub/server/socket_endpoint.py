@@ -11,7 +11,7 @@ import trio
 from stub.diagnostics import event_loop_log, warn
 from stub.server import peers
 from stub.server.access import Access, host_refusal, parse_host, user_refusal
-from stub.server.transport import Channel, Connection, Endpoint, hand_over
+from stub.server.transport import Channel, Connection, Endpoint, cancel_when_readable
 
 MAX_SILENT = 64
 MAX_QUEUED = 16
@@ -131,8 +131,8 @@ class SocketEndpoint(Endpoint):
             async with trio.open_nursery() as nursery:
                 # With nobody ahead of it, even a client that has finished sending is served.
                 if not channel.statistics().tasks_waiting_receive:
-                    nursery.start_soon(_cancel_on_event, departure, waiting)
-                await hand_over(Connection(fd, fd, origin), channel)
+                    nursery.start_soon(cancel_when_readable, departure.fileno(), waiting)
+                await Connection(fd, fd, origin, None).hand_over(channel)
                 waiting.cancel()
 
     def _warn_once(self, message: str) -> None:
@@ -169,11 +169,6 @@ def _watch(client: socket.socket, events: int) -> Iterator[select.epoll]:
     with select.epoll() as watch:
         watch.register(client, events | select.EPOLLRDHUP)
         yield watch
-
-
-async def _cancel_on_event(watch: select.epoll, scope: trio.CancelScope) -> None:
-    await trio.lowlevel.wait_readable(watch.fileno())
-    scope.cancel()
 
 
 def _has_hung_up(client: socket.socket) -> bool:

@@ -7,14 +7,7 @@ from contextlib import suppress
 import trio
 
 from stub.diagnostics import warn
-from stub.server.transport import (
-    Channel,
-    Connection,
-    Endpoint,
-    EndpointError,
-    can_wait_on,
-    hand_over,
-)
+from stub.server.transport import Channel, Connection, Endpoint, EndpointError, can_wait_on
 
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _CHUNK_BYTES = 65536
@@ -45,9 +38,8 @@ class StdioEndpoint(Endpoint):
             self._feed = os.dup(_STDIN), pipe
         write_fd = self._take(_STDOUT, os.O_WRONLY)
         self._redirect_standard_streams()
-        self._unclaimed: Connection | None = Connection(
-            read_fd, write_fd, "using stdio", self._restore_blocking
-        )
+        connection = Connection(read_fd, write_fd, "using stdio", self._restore_blocking)
+        self._unclaimed: Connection | None = connection
 
     def _take(self, stream: int, mode: int) -> int:
         """Copy a stream for our own use, without making it non-blocking for anyone else."""
@@ -85,7 +77,7 @@ class StdioEndpoint(Endpoint):
     async def _admit(self, channel: Channel) -> None:
         connection, self._unclaimed = self._unclaimed, None
         if connection:
-            await hand_over(connection, channel)
+            await connection.hand_over(channel)
 
     def _release(self) -> None:
         if self._unclaimed:

@@ -4,7 +4,7 @@ import os
 import select
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import trio
 
@@ -19,11 +19,7 @@ class Connection:
     """The non-blocking descriptors of one client, from which nothing has been read yet."""
 
     def __init__(
-        self,
-        read_fd: int,
-        write_fd: int,
-        origin: str,
-        before_close: Callable[[], None] = lambda: None,
+        self, read_fd: int, write_fd: int, origin: str, before_close: Callable[[], None] | None
     ) -> None:
         self.read_fd = read_fd
         self.write_fd = write_fd
@@ -37,24 +33,25 @@ class Connection:
     def close(self) -> None:
         if not self.closed:
             self.closed = True
-            self._before_close()
+            if self._before_close:
+                self._before_close()
             for fd in {self.read_fd, self.write_fd}:
                 os.close(fd)
+
+    async def hand_over(self, channel: "Channel") -> None:
+        """Send this to a receiver, which must then close it. Close it here if nobody takes it."""
+        with ExitStack() as unless_taken, suppress(trio.BrokenResourceError):
+            unless_taken.callback(self.close)
+            await channel.send(self)
+            unless_taken.pop_all()
 
 
 Channel = trio.MemorySendChannel[Connection]
 
 
-async def hand_over(connection: Connection, channel: Channel) -> None:
-    """Send a connection, which its receiver must then close. Close it if nobody takes it."""
-    taken = False
-    try:
-        with suppress(trio.BrokenResourceError):
-            await channel.send(connection)
-            taken = True
-    finally:
-        if not taken:
-            connection.close()
+async def cancel_when_readable(fd: int, scope: trio.CancelScope) -> None:
+    await trio.lowlevel.wait_readable(fd)
+    scope.cancel()
 
 
 def can_wait_on(fd: int) -> bool:

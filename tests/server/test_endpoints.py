@@ -14,8 +14,9 @@ from trio.testing import wait_all_tasks_blocked
 
 from stub.server.access import build_access
 from stub.server.address import parse_address
-from stub.server.endpoints import EndpointError, open_endpoint
+from stub.server.endpoints import open_endpoint
 from stub.server.socket_endpoint import MAX_SILENT, MAX_WARNINGS, opens_like_protocol
+from stub.server.transport import EndpointError
 
 HELLO = b"+$qSupported:multiprocess+#c6"
 STRANGER = 54321
@@ -400,7 +401,8 @@ def test_a_bad_device(device, cause):
 ECHO_SERVER = """
 import os, subprocess, sys, trio
 from stub.cli import configure
-from stub.server.endpoints import EndpointError, open_endpoint
+from stub.server.endpoints import open_endpoint
+from stub.server.transport import EndpointError
 
 async def echo(endpoint):
     channel, arrivals = trio.open_memory_channel(0)

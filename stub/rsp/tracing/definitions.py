@@ -2,7 +2,8 @@
 
 import re
 from binascii import hexlify
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from stub.rsp.client import Client
 from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number, shown
@@ -89,10 +90,10 @@ def _parse_actions(text: bytes, earlier: Actions) -> Actions:
         mask, base, offset, size, length, code = found.groups()
         if mask:
             registers |= int(mask, 16)
+        elif base:
+            expressions.append(_memory_range(base, offset, size))
         else:
-            expressions.append(
-                _memory_range(base, offset, size) if base else _bytecode(length, code)
-            )
+            expressions.append(_bytecode(length, code))
         if len(expressions) > _MAX_PIECES:
             raise BadPacket(f"a tracepoint can have at most {_MAX_PIECES} actions")
         position = found.end()
@@ -127,19 +128,14 @@ def add_source(client: Client, arguments: bytes) -> bytes:
     return OK
 
 
-def _switch(client: Client, arguments: bytes, enabled: bool) -> bytes:
+def _set_enabled(enabled: bool, client: Client, arguments: bytes) -> bytes:
     tracepoint = _named(client, *fields(arguments, b":", 2))
     tracepoint.enabled = enabled
     client.tracing.experiment.changed(tracepoint)
     return OK
 
 
-def enable(client: Client, arguments: bytes) -> bytes:
-    return _switch(client, arguments, True)
-
-
-def disable(client: Client, arguments: bytes) -> bytes:
-    return _switch(client, arguments, False)
+enable, disable = partial(_set_enabled, True), partial(_set_enabled, False)
 
 
 def shortest_instruction(client: Client, _: bytes) -> bytes:
@@ -183,14 +179,13 @@ def variable_lines(experiment: Experiment) -> Iterator[bytes]:
         yield b"%x:%x:%x:%b" % (which, each.initial, each.is_clock, hexlify(each.name))
 
 
-def list_tracepoints(client: Client, _: bytes) -> bytes:
-    client.trace.unlisted_definitions = iter(list(tracepoint_lines(client.tracing.experiment)))
+def _list_first(lines: Callable[[Experiment], Iterator[bytes]], client: Client, _: bytes) -> bytes:
+    client.trace.unlisted_definitions = iter(list(lines(client.tracing.experiment)))
     return list_more(client, b"")
 
 
-def list_variables(client: Client, _: bytes) -> bytes:
-    client.trace.unlisted_definitions = iter(list(variable_lines(client.tracing.experiment)))
-    return list_more(client, b"")
+list_tracepoints = partial(_list_first, tracepoint_lines)
+list_variables = partial(_list_first, variable_lines)
 
 
 def list_more(client: Client, _: bytes) -> bytes:

@@ -56,13 +56,11 @@ def read_buffer(client: Client, arguments: bytes) -> bytes:
 def _header(client: Client) -> bytes:
     experiment = client.tracing.experiment
     arch = experiment.arch or client.process().arch
+    description = describe(arch, client.reads_description_of(arch))
     lines = [
         b"\x7fTRACE0",
         b"R %x" % _register_block_size(client, arch),
-        *(
-            b"tdesc " + line
-            for line in describe(arch, client.reads_description_of(arch)).splitlines()
-        ),
+        *(b"tdesc " + line for line in description.splitlines()),
         b"status " + status_line(experiment),
         *(b"tsv " + line for line in variable_lines(experiment)),
         *(b"tp " + line for line in tracepoint_lines(experiment)),

@@ -2,11 +2,10 @@
 
 import errno
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from stub.targets.arch import Architecture
-    from stub.targets.arch.registers import Register
+from stub.targets.arch import Architecture
+from stub.targets.arch.registers import Register
 
 # What a call returns when a stop or a signal ends its wait: EINTR, and the kernel's ERESTART*.
 _CUT_SHORT = frozenset({-errno.EINTR, -512, -513, -514, -516})
@@ -17,9 +16,7 @@ class BlockedCall(NamedTuple):
     arguments: tuple[int, ...]
 
     @classmethod
-    def numbered(
-        cls, arch: "Architecture", number: int, arguments: tuple[int, ...]
-    ) -> "BlockedCall":
+    def numbered(cls, arch: Architecture, number: int, arguments: tuple[int, ...]) -> "BlockedCall":
         return cls(arch.syscalls.names.get(number, f"syscall_{number}"), arguments)
 
     @property
@@ -53,7 +50,7 @@ class Count(NamedTuple):
 
 
 def call_in_registers(
-    arch: "Architecture", get: Callable[["Register"], int], read: Callable[[int, int], bytes]
+    arch: Architecture, get: Callable[[Register], int], read: Callable[[int, int], bytes]
 ) -> BlockedCall | None:
     """The call that a stopped thread was woken from, going by its registers and its code."""
     abi, modulus = arch.syscalls, 1 << 8 * arch.word_size

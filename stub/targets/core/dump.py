@@ -63,7 +63,7 @@ def open_dump(path: bytes) -> Dump:
 
 
 def _read(descriptor: int) -> Dump:
-    size = _check_kind(descriptor)
+    size = _checked_size(descriptor)
 
     def require(end: int) -> None:
         if end > size:
@@ -77,7 +77,9 @@ def _read(descriptor: int) -> Dump:
         return os.pread(descriptor, length, offset)
 
     header = headers.read_header(read)
-    _check_header(header)
+    if header.type != headers.ET_CORE:
+        raise ValueError("it is a program or a library, not a core. Write --core CORE COMM PROG")
+    refuse_foreign(header.cpu)
     segments = headers.read_segments(read, header)
     require(max((s.offset + s.file_size for s in segments if s.file_size), default=0))
     loads = [s for s in segments if s.type == headers.PT_LOAD and s.memory_size]
@@ -91,8 +93,7 @@ def _read(descriptor: int) -> Dump:
     return dump
 
 
-def _check_kind(descriptor: int) -> int:
-    """Return the size."""
+def _checked_size(descriptor: int) -> int:
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("it is not a regular file")
@@ -103,12 +104,6 @@ def _check_kind(descriptor: int) -> int:
         if start.startswith(magic):
             raise ValueError(f"it is compressed; unpack it with `{tool} -d`")
     return status.st_size
-
-
-def _check_header(header: headers.Header) -> None:
-    if header.type != headers.ET_CORE:
-        raise ValueError("it is a program or a library, not a core. Write --core CORE COMM PROG")
-    refuse_foreign(header.cpu)
 
 
 def _take_notes(dump: Dump, data: bytes) -> None:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from stub.targets.api.target import File
+from stub.targets.files.paths import os_error
 from stub.targets.files.process_files import OpenFile, ProcessFiles
 
 
@@ -22,7 +23,7 @@ class CoreFiles:
 
     def open(self, path: bytes, flags: int = os.O_RDONLY, mode: int = 0) -> File:
         if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
-            raise _error(errno.EROFS)
+            raise os_error(errno.EROFS)
         if make := self._proc.get(self._proc_name(path) or b""):
             file = OpenFile(os.memfd_create("proc"))
             file.write(0, make())
@@ -37,7 +38,7 @@ class CoreFiles:
         return real if self._proc_name(path) else self._machine.readlink(real)
 
     def unlink(self, path: bytes) -> None:
-        raise _error(errno.EROFS)
+        raise os_error(errno.EROFS)
 
     def _proc_name(self, path: bytes) -> bytes | None:
         found = self._proc_path.match(path)
@@ -46,9 +47,5 @@ class CoreFiles:
     def _real(self, path: bytes) -> bytes:
         name = self._proc_name(path)
         if name not in (None, b"exe"):
-            raise _error(errno.ENOENT)
+            raise os_error(errno.ENOENT)
         return self._executable if name else path
-
-
-def _error(number: int) -> OSError:
-    return OSError(number, os.strerror(number))

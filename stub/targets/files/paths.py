@@ -18,7 +18,7 @@ def resolve_in_root(proc_dir: str, path: bytes, follow: bool) -> Iterator[tuple[
     changes them meanwhile. openat2 does the same, but older kernels and seccomp profiles lack it.
     """
     if not path or len(path) >= _PATH_MAX:
-        raise _error(errno.ENAMETOOLONG if path else errno.ENOENT)
+        raise os_error(errno.ENAMETOOLONG if path else errno.ENOENT)
     with ExitStack() as descriptors:
 
         def hold(name: str | bytes, flags: int = 0, parent: int | None = None) -> int:
@@ -37,7 +37,7 @@ def resolve_in_root(proc_dir: str, path: bytes, follow: bool) -> Iterator[tuple[
             if (pending or follow) and _is_symlink(directory, name):
                 links += 1
                 if links > _MAX_SYMLINKS:
-                    raise _error(errno.ELOOP)
+                    raise os_error(errno.ELOOP)
                 target = os.readlink(name, dir_fd=directory)
                 directory = root if target.startswith(b"/") else directory
                 pending += target.split(b"/")[::-1]
@@ -55,5 +55,5 @@ def _is_symlink(directory: int, name: bytes) -> bool:
         return False
 
 
-def _error(number: int) -> OSError:
+def os_error(number: int) -> OSError:
     return OSError(number, os.strerror(number))

@@ -98,10 +98,8 @@ class ProcessFiles:
         self, path: bytes, follow: bool = False, as_mapped: bool = False
     ) -> Iterator[_Place]:
         with _as_os_error(), ExitStack() as held:
-            if self._view is None:
-                yield _Place(path, follow)
-            else:
-                yield self._view.locate(path, follow, as_mapped, held)
+            view = self._view
+            yield view.locate(path, follow, as_mapped, held) if view else _Place(path, follow)
 
 
 class _ProcessView:
@@ -113,9 +111,8 @@ class _ProcessView:
         directory = self._proc_dir()
         if match := _PROCESS_PATH.match(path):
             # The client knows pids only as trapline does, not as a container's /proc does.
-            return _Place(
-                os.fsencode(directory) + path[match.end() :] if match[1] else path, follow
-            )
+            own_path = os.fsencode(directory) + path[match.end() :]
+            return _Place(own_path if match[1] else path, follow)
         try:
             shares_root = _shares_root(directory)
         except PermissionError:

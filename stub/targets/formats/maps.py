@@ -8,7 +8,7 @@ _RIGHTS = ((b"r", mmap.PROT_READ), (b"w", mmap.PROT_WRITE), (b"x", mmap.PROT_EXE
 _PROTECTIONS = {
     b"".join(letter if bits & flag else b"-" for letter, flag in _RIGHTS): bits for bits in range(8)
 }
-_LETTERS = {bits: letters for letters, bits in _PROTECTIONS.items()}
+LETTERS = {bits: letters for letters, bits in _PROTECTIONS.items()}
 
 
 class Region(NamedTuple):
@@ -36,6 +36,6 @@ def format_maps(regions: Iterable[Region]) -> bytes:
     """Every mapping is shown as private, and with no device or inode."""
     return b"".join(
         b"%08x-%08x %bp %08x 00:00 0 %b\n"
-        % (start, end, _LETTERS[protection], offset, path.replace(b"\n", b"\\012"))
+        % (start, end, LETTERS[protection], offset, path.replace(b"\n", b"\\012"))
         for start, end, protection, _, offset, path in regions
     )

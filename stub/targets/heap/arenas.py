@@ -72,20 +72,12 @@ def find_arenas(memory: HeapMemory, libc: Libc) -> tuple[list[Arena], Parameters
 
 def _read_arena(memory: HeapMemory, address: int, is_main: bool) -> Arena:
     lock, flags = memory.unpack("ii", address)
-    *fast, top = memory.unpack(f"{memory.fast_bins + 1}W", address + memory.fast_bins_offset)
+    fast = memory.unpack(f"{memory.fast_bins}W", address + memory.fast_bins_offset)
+    top_chunk = memory.word(address + memory.fast_bins_offset, memory.fast_bins)
     following, _, _, system_bytes = memory.unpack("4W", address + memory.next_offset)
-    top_block = top + memory.header_size if top and system_bytes else None
-    contiguous = not flags & _NOT_CONTIGUOUS
-    return Arena(
-        address,
-        is_main,
-        lock in (1, 2),
-        contiguous,
-        tuple(fast),
-        top_block,
-        following,
-        system_bytes,
-    )
+    top = top_chunk + memory.header_size if top_chunk and system_bytes else None
+    locked, contiguous = lock in (1, 2), not flags & _NOT_CONTIGUOUS
+    return Arena(address, is_main, locked, contiguous, fast, top, following, system_bytes)
 
 
 def _main_arenas(memory: HeapMemory, base: int, words: memoryview) -> Iterator[int]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from stub.targets import TargetError
 from stub.targets.api.target import Thread
-from stub.targets.heap.arenas import Arena
 from stub.targets.heap.blocks import Blocks
 from stub.targets.heap.damage import Damage
 from stub.targets.heap.layout import ALIGNMENT, HeapMemory
@@ -27,17 +26,12 @@ class Cache:
 
 
 def find_caches(
-    memory: HeapMemory,
-    libc: Libc,
-    threads: Sequence[Thread],
-    arenas: Sequence[Arena],
-    blocks: Blocks,
+    memory: HeapMemory, libc: Libc, threads: Sequence[Thread], arenas: set[int], blocks: Blocks
 ) -> list[Cache]:
     """The variable is at the same distance from every thread's pointer, so one thread tells."""
-    addresses = {arena.address for arena in arenas}
     for thread in threads:
         with suppress(TargetError):
-            if variable := _variable(memory, libc, thread, addresses, blocks):
+            if variable := _variable(memory, libc, thread, arenas, blocks):
                 distance = variable - thread.thread_pointer()
                 values = {memory.peek(t.thread_pointer() + distance): t for t in threads}
                 return [Cache(owner, value) for value, owner in values.items() if blocks.at(value)]

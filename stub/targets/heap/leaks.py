@@ -7,8 +7,7 @@ from typing import NamedTuple
 from stub.targets.heap import Progress
 from stub.targets.heap.graph import Graph
 from stub.targets.heap.layout import WINDOW, align
-from stub.targets.heap.registers import general_words, stack_pointer
-from stub.targets.heap.roots import find_roots
+from stub.targets.heap.roots import find_roots, general_words, stack_pointer
 from stub.targets.heap.survey import Survey
 
 _MALLOC_FRAMES = 512
@@ -30,11 +29,10 @@ class LeakSearch:
         self._progress = progress
         self._graph = Graph(survey.memory, survey.blocks.segments)
         self._unreached = bytearray(b"\1") * (len(self._graph.addresses) + 1)
+        self._opaque = [block for segment in survey.blocks.segments for block in segment.opaque]
         self._roots = find_roots(survey)
         spans = [range(s.first, s.end) for s in survey.blocks.segments]
-        self._total = sum(
-            s.stop - s.start for s in (*spans, *self._roots.data, *self._roots.stacks)
-        )
+        self._total = sum(s.stop - s.start for s in spans + self._roots.data + self._roots.stacks)
         self._done = 0
 
     def run(self) -> Leaks:
@@ -56,16 +54,12 @@ class LeakSearch:
         )
         for number in self._graph.numbers(free):
             unreached[number] = 0
-        for number in self._graph.numbers(self._opaque()):
+        for number in self._graph.numbers(self._opaque):
             unreached[number] = 1
-
-    def _opaque(self) -> list[int]:
-        return [block for segment in self._survey.blocks.segments for block in segment.opaque]
 
     def _mark_from_roots(self) -> None:
         graph, roots = self._graph, self._roots
-        words = self._opaque() + list(self._without_headers(roots.registers))
-        graph.mark(graph.numbers(words), self._unreached)
+        self._mark([*self._opaque, *self._without_headers(roots.registers)])
         for data in self._read(roots.data):
             graph.mark(graph.numbers(graph.candidates(data)), self._unreached)
         for data in self._read(roots.stacks):

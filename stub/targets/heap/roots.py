@@ -8,7 +8,6 @@ from stub.targets.api.target import Thread
 from stub.targets.formats.maps import Region
 from stub.targets.heap.layout import HeapMemory
 from stub.targets.heap.mapped import is_anonymous
-from stub.targets.heap.registers import general_words, stack_pointer
 from stub.targets.heap.survey import Survey
 from stub.targets.loader.auxv import AT_RANDOM
 from stub.targets.spans import bounds, holding, span, subtract
@@ -52,6 +51,15 @@ def find_roots(survey: Survey) -> Roots:
         registers,
         scratch,
     )
+
+
+def general_words(thread: Thread) -> list[int]:
+    general = thread.process.arch.register_file.features[0].registers
+    return [thread.get(register) for register in general]
+
+
+def stack_pointer(thread: Thread) -> int:
+    return thread.get(thread.process.arch.sp) & -thread.process.arch.word_size
 
 
 def _scratch_words(memory: HeapMemory, thread: Thread, sp: int) -> Iterator[int]:

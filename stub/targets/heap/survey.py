@@ -46,7 +46,8 @@ class Survey:
         spans = unclaimed(memory, self._segments)
         self._segments += find_mapped(memory, self._parameters, spans, progress)
         self.blocks = Blocks(self._segments)
-        self._caches = find_caches(memory, self.libc, threads, self.arenas, self.blocks)
+        arena_addresses = {arena.address for arena in self.arenas}
+        self._caches = find_caches(memory, self.libc, threads, arena_addresses, self.blocks)
         lists = FreeLists(memory, self.blocks)
         for arena in self.arenas:
             lists.check_bins(arena)
@@ -117,9 +118,8 @@ class Survey:
         for span in unclaimed(memory, self._segments):
             start, end = span.start, span.stop
             while (start := align(start, memory.page_size)) < end:
-                if sum(s.end - s.start for s in self._segments if s.arena is main) >= (
-                    main.system_bytes - memory.page_size
-                ):
+                found = sum(s.end - s.start for s in self._segments if s.arena is main)
+                if found >= main.system_bytes - memory.page_size:
                     return
                 piece = Segment(main, start, align(start + memory.header_size), end, end)
                 if not memory.peek(start) and Walk(memory, main, piece).starts_blocks(piece.first):

@@ -5,7 +5,6 @@ from contextlib import closing
 from typing import NamedTuple
 
 from stub.targets import TargetError
-from stub.targets.api.target import File
 from stub.targets.elf.headers import read_header
 from stub.targets.elf.sections import Sections
 from stub.targets.loader.memory import Memory
@@ -34,13 +33,9 @@ def file_facts(memory: Memory, path: bytes, names: tuple[bytes, ...]) -> FileFac
             if key not in _known:
                 if len(_known) == _MAX_CACHED_FILES:
                     _known.clear()
-                _known[key] = _read_facts(file, names)
+                sections = Sections(file.read, read_header(file.read))
+                symbols = {name: Symbol(e.value, e.size) for name, e in sections.symbols(names)}
+                _known[key] = FileFacts(symbols, list(sections.probes()))
             return _known[key]
     except (OSError, TargetError):
         return FileFacts({}, [])
-
-
-def _read_facts(file: File, names: tuple[bytes, ...]) -> FileFacts:
-    sections = Sections(file.read, read_header(file.read))
-    symbols = {name: Symbol(entry.value, entry.size) for name, entry in sections.symbols(names)}
-    return FileFacts(symbols, list(sections.probes()))

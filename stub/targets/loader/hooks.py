@@ -9,9 +9,9 @@ from stub.targets.elf.headers import PT_DYNAMIC, PT_INTERP
 from stub.targets.formats.maps import Region
 from stub.targets.loader.auxv import AT_BASE, AT_ENTRY, read_auxv
 from stub.targets.loader.facts import file_facts
-from stub.targets.loader.image import DT_SONAME, dynamic_entries, image_at, main_image
+from stub.targets.loader.image import DT_SONAME, debug_slot, dynamic_entries, image_at, main_image
 from stub.targets.loader.memory import Memory
-from stub.targets.loader.rendezvous import debug_slot, read_rendezvous
+from stub.targets.loader.rendezvous import read_rendezvous
 from stub.targets.spans import holding
 
 # musl's loader is its libc, where users do set breakpoints: so it counts as a library.
@@ -61,7 +61,6 @@ def _is_hook(memory: Memory, address: int, regions: Sequence[Region], path: byte
 def _is_runtime_hook(memory: Memory, path: bytes, file_address: int) -> bool:
     symbols, probes = file_facts(memory, path, _FUNCTIONS)
     # Functions written in assembly may have no size.
-    in_function = any(0 <= file_address - start < max(size, 1) for start, size in symbols.values())
-    return in_function or any(
-        at == file_address and name.startswith(_PROBES) for name, at in probes
-    )
+    if any(0 <= file_address - start < max(size, 1) for start, size in symbols.values()):
+        return True
+    return any(at == file_address and name.startswith(_PROBES) for name, at in probes)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stub.targets import TargetError
-from stub.targets.elf import BadElf
-from stub.targets.elf.headers import PT_LOAD, PT_PHDR, Header, read_header, read_segment_table
+from stub.targets.elf import BadElf, headers
+from stub.targets.elf.headers import PT_DYNAMIC, PT_LOAD, PT_PHDR, Header
 from stub.targets.formats.maps import Region
 from stub.targets.loader.auxv import AT_ENTRY, AT_PAGESZ, AT_PHDR, AT_PHNUM, read_auxv
 from stub.targets.loader.memory import Memory
@@ -61,24 +61,26 @@ def dynamic_entries(memory: Memory, address: int) -> dict[int, int]:
     return memory.tagged_values(memory.process.read_memory(address, _MAX_DYNAMIC_SIZE))
 
 
-def dynamic_slot(memory: Memory, address: int, tag: int) -> int | None:
-    """Where the dynamic section at `address` keeps the value of a tag."""
+def debug_slot(memory: Memory, image: Image) -> int | None:
+    """The address of the DT_DEBUG value, which the loader points at the first `r_debug`."""
+    if (address := image.segments.get(PT_DYNAMIC)) is None:
+        return None
     for entry in range(address, address + _MAX_DYNAMIC_SIZE, 2 * memory.word_size):
         found = memory.word(entry)
-        if found in (0, tag):
+        if found in (0, DT_DEBUG):
             return entry + memory.word_size if found else None
     return None
 
 
 def _read_header(memory: Memory, address: int) -> Header:
     try:
-        return read_header(lambda offset, length: memory.read(address + offset, length))
+        return headers.read_header(lambda offset, length: memory.read(address + offset, length))
     except BadElf:
         raise TargetError("no ELF header where a loaded file should start") from None
 
 
 def _segments(memory: Memory, address: int, count: int) -> dict[int, int]:
-    table = read_segment_table(memory.read, address, count, memory.word_size)
+    table = headers.read_segment_table(memory.read, address, count, memory.word_size)
     return {segment.type: segment.start for segment in reversed(table)}
 
 

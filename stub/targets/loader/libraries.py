@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from stub.targets import TargetError
 from stub.targets.api.target import Process
-from stub.targets.loader.image import main_image
+from stub.targets.loader.image import debug_slot, main_image
 from stub.targets.loader.memory import Memory
-from stub.targets.loader.rendezvous import Rendezvous, debug_slot, namespaces
+from stub.targets.loader.rendezvous import Rendezvous, namespaces
 from stub.targets.loader.symbols import ExportedSymbols, Symbol
 
 # More files than the kernel's default limit on mappings lets a process load.
@@ -32,9 +32,8 @@ class LibraryList(NamedTuple):
 def list_libraries(process: Process) -> LibraryList:
     """The named libraries of every namespace. A corrupt list is cut where it goes wrong."""
     files = loaded_files(Memory(process))
-    if not files:
-        return LibraryList(None, [])
-    return LibraryList(files[0].link_map, [library for library in files[1:] if library.name])
+    main_link_map = files[0].link_map if files else None
+    return LibraryList(main_link_map, [library for library in files[1:] if library.name])
 
 
 def rendezvous_pointer(process: Process) -> int | None:
@@ -69,15 +68,11 @@ def _walk(memory: Memory, rendezvous: Rendezvous) -> Iterator[Library]:
     previous, link_map = 0, rendezvous.first_link_map
     with suppress(TargetError):
         while link_map:
-            base, name, dynamic, following, back_link = memory.unpack("WWWWW", link_map)
+            base, name_address, dynamic, following, back_link = memory.unpack("WWWWW", link_map)
             if back_link != previous:
                 return
-            yield Library(_name(memory, name), link_map, base, dynamic, rendezvous.address)
+            name = b""
+            with suppress(TargetError):
+                name = memory.string(name_address)
+            yield Library(name, link_map, base, dynamic, rendezvous.address)
             previous, link_map = link_map, following
-
-
-def _name(memory: Memory, address: int) -> bytes:
-    try:
-        return memory.string(address)
-    except TargetError:
-        return b""

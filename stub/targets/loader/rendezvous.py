@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stub.targets import TargetError
 from stub.targets.elf.headers import PT_DYNAMIC, PT_INTERP
 from stub.targets.loader.facts import file_facts
-from stub.targets.loader.image import DT_DEBUG, Image, dynamic_slot, main_image
+from stub.targets.loader.image import debug_slot, main_image
 from stub.targets.loader.memory import Memory
 from stub.targets.loader.symbols import ExportedSymbols
 
@@ -24,12 +24,6 @@ class Rendezvous(NamedTuple):
 
 def read_rendezvous(memory: Memory, address: int) -> Rendezvous:
     return Rendezvous(address, *memory.unpack(f"I{memory.word_size - 4}xWW", address))
-
-
-def debug_slot(memory: Memory, image: Image) -> int | None:
-    """Where the loader puts the address of the first `r_debug`."""
-    dynamic = image.segments.get(PT_DYNAMIC)
-    return None if dynamic is None else dynamic_slot(memory, dynamic, DT_DEBUG)
 
 
 def namespaces(memory: Memory) -> Iterator[Rendezvous]:

@@ -5,10 +5,11 @@ docs/patching.md gives the format. Any change to it needs a new VERSION.
 
 import json
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from stub.targets import TargetError
+from stub.targets.elf import Reader
 from stub.targets.formats.maps import Region
 from stub.targets.patching import Stopped
 from stub.targets.spans import span
@@ -18,8 +19,6 @@ _NAME = b"trapline-patches"
 _MAGIC = b"TRAPLINE"
 _HEADER = struct.Struct("<8sII")
 _SIZE = 1 << 20
-
-Reader = Callable[[int, int], bytes]
 
 
 class Redirection(NamedTuple):

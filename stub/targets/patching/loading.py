@@ -49,7 +49,9 @@ def load(stopped: Stopped, runtime: Runtime, path: bytes, image: list[tuple[int,
     memory, thread = Memory(stopped.process), _fit_thread(stopped, runtime)
     try:
         with stopped.calling_in_fork(thread) as caller:
-            _check_image(caller, _open(memory, caller, runtime, path), image)
+            bias = _open(memory, caller, runtime, path)
+            if any(caller.read(bias + address, len(data)) != data for address, data in image):
+                raise TargetError(_EARLIER_BUILD)
     except TargetError as error:
         raise TargetError(f"cannot load {os.fsdecode(path)}: {error}") from None
     with stopped.calling(thread) as caller:
@@ -74,11 +76,6 @@ def _open(memory: Memory, caller: Caller, runtime: Runtime, path: bytes) -> int:
         raise TargetError(os.fsdecode(message.partition(b"\0")[0].removeprefix(path + b": ")))
     # In glibc and in musl the handle is the link map, which begins with the bias.
     return int.from_bytes(caller.read(handle, memory.word_size), memory.process.arch.byte_order)
-
-
-def _check_image(caller: Caller, bias: int, image: list[tuple[int, bytes]]) -> None:
-    if any(caller.read(bias + address, len(data)) != data for address, data in image):
-        raise TargetError(_EARLIER_BUILD)
 
 
 def _fit_thread(stopped: Stopped, runtime: Runtime) -> Thread:

@@ -6,14 +6,7 @@ from typing import Protocol
 
 from stub.targets import TargetError
 from stub.targets.arch import Architecture
-from stub.targets.tracing import (
-    Cause,
-    Counted,
-    Ending,
-    Tally,
-    Tracepoint,
-    Variable,
-)
+from stub.targets.tracing import Cause, Counted, Ending, Tally, Tracepoint, Variable
 from stub.targets.tracing.buffer import TraceBuffer
 from stub.targets.tracing.frames import Frame
 from stub.targets.tracing.recording import Recording, TracedThread, microseconds
@@ -136,7 +129,6 @@ class Experiment:
         if not self.running:
             return False
         recording = Recording(thread, self.variables, self.counts, self.buffer.room)
-        pc = recording.pc
         try:
             if not (stepping or recording.holds(tracepoint.condition)):
                 return False
@@ -144,7 +136,7 @@ class Experiment:
         except TargetError as error:
             self.stop(Ending(Cause.ERROR, tracepoint.number, str(error)))
             return False
-        data = Frame(tracepoint.number, pc, recording.blocks).encode()
+        data = Frame(tracepoint.number, recording.pc, recording.blocks).encode()
         if len(data) > self.buffer.room:
             self.stop(Ending(Cause.FULL))
             return False

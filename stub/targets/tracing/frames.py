@@ -52,10 +52,10 @@ class Frame(NamedTuple):
         values: list[bytes | None] = []
         offset = 0
         for register in arch.register_file.registers:
-            known = (
-                self.pc.to_bytes(register.size, arch.byte_order) if register is arch.pc else None
-            )
-            values.append(data[offset : offset + register.size] or known)
+            value = data[offset : offset + register.size]
+            if not value and register is arch.pc:
+                value = self.pc.to_bytes(register.size, arch.byte_order)
+            values.append(value or None)
             offset += register.size
         return values
 

@@ -53,11 +53,8 @@ class Recording:
         self.byte_order = self._arch.byte_order
         self.word_size = self._arch.word_size
         self.read_memory = thread.process.read_memory
+        self.pc = thread.get(self._arch.pc)
         self.blocks: list[Block] = []
-
-    @property
-    def pc(self) -> int:
-        return self._thread.get(self._arch.pc)
 
     def holds(self, condition: bytes) -> bool:
         return not condition or bool(evaluate(decode(condition, tracing=True), self))
