@@ -14,7 +14,8 @@ threads_log = _root.getChild("threads")
 remote_log = _root.getChild("remote")
 event_loop_log = _root.getChild("event-loop")
 points_log = _root.getChild("points")
-_formatter = logging.Formatter("[%(name)s] %(message)s")
+_LINE = "[%(name)s] %(message)s"
+_formatter = logging.Formatter(_LINE)
 
 
 def say(line: str) -> None:
@@ -57,7 +58,7 @@ def set_debug_format(options: str) -> bool:
         if name not in FORMATS:
             raise ValueError(f"unknown debug format '{name}': use {', '.join(FORMATS)}")
     timed = bool(names) and names[-1] != "none"
-    _formatter = logging.Formatter("%(created).6f " * timed + "[%(name)s] %(message)s")
+    _formatter = logging.Formatter(f"%(created).6f {_LINE}" if timed else _LINE)
     for handler in _root.handlers:
         handler.setFormatter(_formatter)
     return timed

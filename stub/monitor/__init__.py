@@ -71,4 +71,4 @@ def _nearest(line: str) -> list[str]:
 def _suggest(names: list[str]) -> str:
     quoted = [f"'{name}'" for name in names]
     choices = ", ".join([*quoted[:-2], " or ".join(quoted[-2:])])
-    return f"Did you mean {choices}? " * bool(names) + "Try 'monitor help'."
+    return f"Did you mean {choices}? Try 'monitor help'." if names else "Try 'monitor help'."

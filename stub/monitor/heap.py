@@ -32,7 +32,7 @@ def _survey(context: Context) -> Survey:
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _hex(address: int | None) -> str | None:

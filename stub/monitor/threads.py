@@ -100,7 +100,7 @@ def _describe_call(finding: _Finding) -> str | None:
 
 
 def _describe_wait(finding: _Finding, wait: Wait) -> str:
-    start = f"Thread {finding.tid} waits{', with a timeout,' * wait.timed}"
+    start = f"Thread {finding.tid} waits{', with a timeout,' if wait.timed else ''}"
     if wait.kind == "join":
         return f"{start} to join thread {finding.waits_for}."
     start += f" for mutex {wait.address:#x}, whose owner is thread"

@@ -18,7 +18,7 @@ _CACHED_LENGTH = 256
 
 
 def list_actions(client: Client, _: bytes) -> bytes:
-    return b"vCont;c;C;t" + b";s;S;r" * ("vConts" not in client.server.disabled_packets)
+    return b"vCont;c;C;t" if "vConts" in client.server.disabled_packets else b"vCont;c;C;t;s;S;r"
 
 
 def _parse_action(text: bytes) -> Action:

@@ -63,5 +63,5 @@ def run_monitor_command(client: Client, arguments: bytes) -> bytes:
     except (monitor.CommandError, TargetError) as error:
         client.print(f"{error}\n")
         return b"E01"
-    client.server.exit_requested |= context.exit_requested
+    client.server.exit_requested = client.server.exit_requested or context.exit_requested
     return OK

@@ -46,7 +46,7 @@ def _attachment(data: bytes) -> bytes:
 def _stat_reply(found: os.stat_result) -> bytes:
     kind = stat.S_IFMT(found.st_mode)
     known = kind in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFCHR, stat.S_IFLNK)
-    mode = kind * known | found.st_mode & 0o777
+    mode = (kind if known else 0) | found.st_mode & 0o777
     head = (found.st_dev, found.st_ino, mode, found.st_nlink, found.st_uid, found.st_gid)
     times = (int(found.st_atime), int(found.st_mtime), int(found.st_ctime))
     narrow = [value % (1 << 32) for value in (*head, found.st_rdev, *times)]

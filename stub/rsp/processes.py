@@ -30,7 +30,7 @@ def _named(client: Client, text: bytes) -> Process:
 
 
 def is_attached(client: Client, arguments: bytes) -> bytes:
-    return b"%d" % _named(client, arguments).attached
+    return b"1" if _named(client, arguments).attached else b"0"
 
 
 @contextmanager

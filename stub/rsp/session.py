@@ -56,7 +56,7 @@ class Session:
             self._unconfirmed = None
             if not self._last_sent and item.startswith(b"qSupported"):
                 self._decoder.drop_repeats(item)
-            self._ahead = b"+" * self._dialect.acknowledges
+            self._ahead = b"+" if self._dialect.acknowledges else b""
             reply = self._answer(item)
             return self._ahead + reply
         if item is Mark.INTERRUPT:
@@ -68,7 +68,7 @@ class Session:
         elif item in (Mark.CORRUPT, Mark.OVERSIZED):
             cause = "its checksum is wrong" if item is Mark.CORRUPT else "it is over PacketSize"
             reply = self._error(f"the packet was dropped: {cause}", as_text=False)
-            return b"+" * self._dialect.acknowledges + self._packet(reply)
+            return (b"+" if self._dialect.acknowledges else b"") + self._packet(reply)
         return None if item is None else b""
 
     def _answer(self, payload: bytes) -> bytes:

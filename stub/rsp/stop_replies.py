@@ -44,7 +44,8 @@ def stop_reply(client: Client, stop: stops.Stop) -> bytes:
 def _ending(client: Client, stop: stops.ProcessEnded) -> bytes:
     announce_end(stop.status, stop.signal)
     reply = b"X%02x" % to_gdb(stop.signal) if stop.signal else b"W%02x" % stop.status
-    return reply + b";process:%x" % stop.thread.pid * (b"multiprocess+" in client.dialect.features)
+    with_pid = b"multiprocess+" in client.dialect.features
+    return reply + b";process:%x" % stop.thread.pid if with_pid else reply
 
 
 def _reason(client: Client, stop: stops.Stop) -> bytes:
@@ -70,7 +71,7 @@ def _reason(client: Client, stop: stops.Stop) -> bytes:
 
 
 def _event(client: Client, key: bytes, value: bytes) -> bytes:
-    return b"%b:%b;" % (key, value) + b"reason:%b;" % key * client.dialect.is_lldb
+    return b"%b:%b;" % (key, value) + (b"reason:%b;" % key if client.dialect.is_lldb else b"")
 
 
 @cache

@@ -164,7 +164,7 @@ def tracepoint_status(client: Client, arguments: bytes) -> bytes:
 
 def tracepoint_lines(experiment: Experiment) -> Iterator[bytes]:
     for each in experiment.tracepoints.values():
-        head = b"%c:%x:%x" % (b"DE"[each.enabled], each.step_count, each.pass_count)
+        head = b"%b:%x:%x" % (b"E" if each.enabled else b"D", each.step_count, each.pass_count)
         if each.fast_length is not None:
             head += b":F%x" % each.fast_length
         if each.condition:

@@ -62,6 +62,6 @@ def call_in_registers(
         return BlockedCall.numbered(arch, number, arguments) if in_call else None
     # The PC is back at a call that will be made again, and just after one that has failed.
     size = len(abi.instructions[0])
-    if read(get(arch.pc) - size * cut_short, size) not in abi.instructions:
+    if read(get(arch.pc) - (size if cut_short else 0), size) not in abi.instructions:
         return None
     return BlockedCall.numbered(arch, get(abi.number), () if cut_short else arguments)

@@ -69,7 +69,7 @@ class CoreProcess:
         for path in dict.fromkeys(mapping.path for mapping in self._dump.files):
             if self._memory.saved_head(path) and (problem := self._memory.problem_with(path)):
                 is_program = path.removesuffix(b" (deleted)") == self._executable
-                cure = "; name a copy of it as PROG" * is_program
+                cure = "; name a copy of it as PROG" if is_program else ""
                 warn(f"{os.fsdecode(path)} {problem}, so what the core omits of it is lost{cure}")
 
     def executable(self) -> bytes:
@@ -113,7 +113,7 @@ class CoreThread:
 
     def name_and_core(self) -> tuple[bytes, int | None]:
         """Only the leader's name is saved."""
-        return self.process.name * (self.id.tid == self.id.pid), None
+        return (self.process.name if self.id.tid == self.id.pid else b""), None
 
     def own_tid(self) -> int:
         return self.id.tid

@@ -12,8 +12,8 @@ from stub.targets.heap.layout import ALIGNMENT, HeapMemory
 from stub.targets.heap.library import Libc
 from stub.targets.loader.tls import tls_address
 
-# A static program's own variables come before libc's.
-_MOST_STORAGE = {False: 512, True: 1 << 20}
+# How many bytes of thread-local storage to search. A static program's variables precede libc's.
+_SHARED_STORAGE, _STATIC_STORAGE = 512, 1 << 20
 # malloc has three thread-local variables, which the linker keeps together.
 _NEIGHBOURS = (-2, -1, 1, 2)
 
@@ -44,7 +44,8 @@ def _variable(
     """The word that is beside the pointer to the thread's arena, and points to a cache."""
     storage = tls_address(thread, libc.link_map, 0)
     storage -= storage % memory.word_size
-    for index, value in enumerate(memory.words(storage, _MOST_STORAGE[libc.exports is None])):
+    length = _STATIC_STORAGE if libc.exports is None else _SHARED_STORAGE
+    for index, value in enumerate(memory.words(storage, length)):
         for step in _NEIGHBOURS if value in arenas else ():
             variable = storage + (index + step) * memory.word_size
             if _is_cache(memory, blocks, memory.peek(variable)):

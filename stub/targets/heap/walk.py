@@ -28,7 +28,8 @@ class Walk:
         self._arena = arena
         self._segment = segment
         self._blocks = segment.blocks
-        self._forbidden = (ALIGNMENT - 1) & ~PREVIOUS_IN_USE & ~(OTHER_ARENA * (not arena.is_main))
+        allowed_flags = PREVIOUS_IN_USE if arena.is_main else PREVIOUS_IN_USE | OTHER_ARENA
+        self._forbidden = (ALIGNMENT - 1) & ~allowed_flags
         top = arena.top or 0
         self._top = top if segment.first <= top < segment.end else None
         # No block but the top starts past this address.

@@ -66,7 +66,7 @@ def _module_number(memory: Memory, files: list[Library], link_map: int) -> int:
     ] or [main_image(memory)]
     if PT_TLS not in images[-1].segments:
         raise TargetError(_NO_STORAGE)
-    return sum(PT_TLS in image.segments for image in images)
+    return sum(1 for image in images if PT_TLS in image.segments)
 
 
 def _numbered_block(memory: Memory, dtv: int, module: int) -> int:

@@ -60,12 +60,13 @@ def _describe(thread: Thread) -> str:
 def _return_addresses(process: Process, code: Code) -> range:
     """The address past its end is mostly a pointer to the next function."""
     instructions, extent = process.arch.instructions, code.extent
+    first = extent.start + 1 if code.is_entry else extent.start
     for length in range(1, min(instructions.max_length, len(extent)) + 1):
         start = extent.stop - length
         flow = instructions.flow(process.read_memory(start, length), start)
         if flow and flow.length == length and flow.falls_through and (flow.opaque or flow.target):
-            return range(extent.start + code.is_entry, extent.stop + 1)  # it may end with a call
-    return extent[code.is_entry :]
+            return range(first, extent.stop + 1)  # it may end with a call
+    return range(first, extent.stop)
 
 
 def _words(thread: Thread) -> Iterator[Sequence[int]]:

@@ -138,6 +138,7 @@ def _applied(choice: Choice, ledger: Ledger) -> Redirection:
 
 
 def _new_code(patch: Redirection) -> list[Code]:
-    jumps = [patch.overwritten, *[span(patch.trampoline, _LONGEST_JUMP)] * bool(patch.trampoline)]
+    trampolines = [span(patch.trampoline, _LONGEST_JUMP)] if patch.trampoline else []
+    jumps = [patch.overwritten, *trampolines]
     name = f"the new '{patch.function}'"
     return code_of(f"the jump to {name}", jumps) + code_of(name, patch.replacement)
