@@ -33,7 +33,7 @@ def signal_name(number: int) -> str:
 
 
 def announce_end(status: int, number: int) -> None:
-    """gdbserver's words for the end of a program, which launchers look for."""
+    """Report the end of a program in gdbserver's words, because launchers look for them."""
     if number:
         say(f"\nChild terminated with signal = {number:#x} ({signal_name(number)})")
     else:
@@ -41,7 +41,7 @@ def announce_end(status: int, number: int) -> None:
 
 
 def set_debug(component: str, enabled: bool) -> None:
-    """Switch one of COMPONENTS, or `all`."""
+    """Turn debug output on or off for one of COMPONENTS, or for `all`."""
     if component != "all" and component not in COMPONENTS:
         raise ValueError(f"unknown debug option '{component}': use all, {', '.join(COMPONENTS)}")
     if not _root.handlers:

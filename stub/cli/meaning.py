@@ -1,4 +1,4 @@
-"""Checks parsed options and operands, and turns them into settings. Raises ValueError."""
+"""Turns parsed options and operands into settings, and raises ValueError if they are wrong."""
 
 import argparse
 import math

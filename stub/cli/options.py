@@ -35,7 +35,7 @@ MECHANISM_TABLE = _table("Mechanisms that --disable turns off:", MECHANISMS)
 
 
 class Parser(argparse.ArgumentParser):
-    """argparse for the options, once `words.separate` has told them from the program's words."""
+    """Parses the options, after `words.separate` has split them from the program's arguments."""
 
     def __init__(self) -> None:
         super().__init__(

@@ -6,7 +6,7 @@ from itertools import islice
 
 from stub.cli.options import PACKET_TABLE, Parser
 
-# With these no program is started, so options may follow the operands.
+# With these options no program is started, so options may follow the operands.
 _NO_ARGS = ("--attach", "--core=", "--monitor=")
 
 
@@ -48,7 +48,7 @@ def _whole_option(parser: Parser, word: str, following: Iterator[str]) -> str:
 
 
 def _wrapper_words(words: list[str], following: Iterator[str]) -> str:
-    """The words up to `--`, joined by NUL, which no argument can hold."""
+    """Take the words up to `--`, and join them with NUL, which no argument can contain."""
     for word in following:
         if word != "--":
             words.append(word)

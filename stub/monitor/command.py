@@ -8,7 +8,7 @@ from typing import NamedTuple
 from stub.targets.api.requests import ALL, ThreadId
 from stub.targets.api.target import Process, Target, Thread
 
-# Half of the time for which gdb waits for a packet.
+# gdb gives up after two seconds without a packet, so progress is shown twice as often.
 _PROGRESS_SECONDS = 1.0
 
 
@@ -17,14 +17,14 @@ class CommandError(Exception):
 
 
 class Report(NamedTuple):
-    """An answer, as whole lines for people and as what `json.dumps` takes for scripts."""
+    """A command's answer: `text` is whole lines for people, and `data` becomes JSON for scripts."""
 
     text: str
     data: Mapping[str, object]
 
     @classmethod
     def message(cls, line: str = "") -> "Report":
-        """For a command that has no more to tell than what it did."""
+        """Make the report of a command that only confirms what it did."""
         return cls(line and f"{line}\n", {"message": line})
 
 

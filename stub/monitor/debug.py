@@ -45,7 +45,7 @@ def _set_file(_: Context, path: str) -> Report:
 
 
 def _set_thread_library_path(_: Context, __: str) -> Report:
-    """An error would end the gdb script that was written for gdbserver."""
+    """Accept the command, because an error would end a gdb script written for gdbserver."""
     return Report.message("trapline needs no libthread_db, so the path is not used.")
 
 

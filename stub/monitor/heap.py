@@ -82,7 +82,7 @@ def _describe(damage: Damage) -> str:
 
 
 def _watch(damage: Damage) -> str | None:
-    """malloc writes these words too, and the condition lets its writes pass."""
+    """Suggest a `watch` command. Its condition skips malloc's own writes to the same word."""
     if damage.word is None:
         return None
     word = f"*(unsigned long *) {damage.word:#x}"

@@ -26,7 +26,7 @@ class Wait(NamedTuple):
 
 
 def futex_wait(memory: Memory, call: BlockedCall, tids: Mapping[int, int]) -> Wait | None:
-    """`tids` has a key for each thread of the process."""
+    """Work out what a futex call waits for. The keys of `tids` are the program's thread ids."""
     if not (call.is_futex and call.arguments):
         return None
     address, flags, value, timeout = call.arguments[:4]
@@ -46,7 +46,7 @@ def futex_wait(memory: Memory, call: BlockedCall, tids: Mapping[int, int]) -> Wa
 
 
 def _mutex_owner(memory: Memory, address: int, word: int) -> int | None:
-    """None unless every field fits, for any word can be a futex."""
+    """Any word can be a futex, so name an owner only if every field looks like a mutex's."""
     count, owner, users, kind = memory.unpack("IIII", address + 4)
     if memory.word_size == 4:
         users, kind = kind, users
@@ -62,7 +62,7 @@ def _mutex_owner(memory: Memory, address: int, word: int) -> int | None:
 
 
 def cycles(waits_for: Mapping[int, int]) -> list[list[int]]:
-    """Each ring of threads that wait for one another, from its lowest id."""
+    """Find the cycles of threads that wait for one another. Each starts at its lowest id."""
     found, seen = [], set()
     for thread in waits_for:
         path = []

@@ -26,7 +26,7 @@ def _words(arguments: str, usage: str) -> list[str]:
 
 
 def _choices(words: list[str], usage: str) -> list[Choice]:
-    """Commas part names as spaces do, since no symbol holds one."""
+    """Names may be separated by commas as well as spaces, since no symbol contains a comma."""
     names = [name for word in words for name in word.split(",") if name]
     if not names:
         raise CommandError(f"Usage: monitor {usage}")

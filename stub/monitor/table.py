@@ -20,7 +20,7 @@ def render(headings: Sequence[str], rows: Iterable[Row]) -> str:
 
 
 def records(headings: Sequence[str], rows: Iterable[Row]) -> list[dict[str, object]]:
-    """The same table for scripts."""
+    """Give a table in the form for scripts, with one dictionary for each row."""
     return [dict(zip(map(str.lower, headings), row, strict=True)) for row in rows]
 
 

@@ -20,7 +20,7 @@ ANY_THREAD = ThreadId(ANY, ANY)
 
 @dataclass(slots=True)
 class ServerState:
-    """What lasts from one client to the next."""
+    """The state that lasts from one client to the next."""
 
     # The program and arguments of the latest run, with the command line's other choices.
     launch: Launch
@@ -88,7 +88,7 @@ class Notifications:
 
 class OpenFile(NamedTuple):
     file: File
-    # Where the latest read ended, and how much it was allowed.
+    # The offset at which the latest read ended, and the most bytes that it could have returned.
     end: int = -1
     allowance: int = 0
 
@@ -98,7 +98,7 @@ class Client:
     target: Target
     server: ServerState
     launch: Launch
-    # Shows text at once. Only while a monitor command awaits its reply.
+    # Shows text in gdb's console at once. Call it only while a monitor command is running.
     print: Callable[[str], None]
     dialect: Dialect = field(default_factory=Dialect)
     hanging_up: bool = False
@@ -111,7 +111,7 @@ class Client:
     latest_stop: Stop | None = None
     lists_threads: bool = False
     resumed_since_mark: bool = False
-    # All-stop: a resume packet awaits its stop reply.
+    # In all-stop mode, this is true from a resume packet until its stop reply.
     waiting: bool = False
     notifications: Notifications = field(default_factory=Notifications)
 
@@ -150,18 +150,18 @@ class Client:
         return self.dialect.offers_xml or not arch.register_file.described_on_offer
 
     def list_threads(self) -> Sequence[Thread]:
-        """gdb's `next` can take many stops. It asks for this list only at the one that it shows."""
+        """gdb's `next` can stop many times, but lists the threads only at the stop it shows."""
         self.lists_threads = True
         self.mark_stop()
         return self.target.threads()
 
     def note_resume(self) -> None:
-        if not self.lists_threads:  # then every stop counts
+        if not self.lists_threads:  # this client cannot tell us which stops the user sees
             self.mark_stop()
         self.resumed_since_mark = True
 
     def mark_stop(self) -> None:
-        """The user sees this stop, so event counts are to be compared with it."""
+        """Note that the user sees this stop, so `monitor perf` begins a new interval here."""
         if self.resumed_since_mark:
             self.resumed_since_mark = False
             for process in self.target.processes.values():

@@ -1,4 +1,4 @@
-"""The target description. gdb fetches it 4 KiB at a time, so it says nothing that is a default."""
+"""The target description. gdb fetches it 4 KiB at a time, so default values are left out."""
 
 import re
 from functools import cache
@@ -16,7 +16,7 @@ def describe(arch: Architecture, with_registers: bool) -> bytes:
     SubElement(target, "architecture").text = arch.gdb_name
     SubElement(target, "osabi").text = "GNU/Linux"
     if with_registers:
-        # A feature is in two parts where only the first belongs to the assumed layout.
+        # Join the parts of a feature that is split because gdb assumes only its first registers.
         for name, parts in groupby(arch.register_file.features, lambda feature: feature.name):
             target.append(_feature(name, list(parts)))
     text = tostring(target, encoding="unicode").replace(" />", "/>")

@@ -108,7 +108,7 @@ def transfer(client: Client, arguments: bytes) -> bytes:
 
 
 def _read(client: Client, name: bytes, annex: bytes, offset: int, length: int) -> bytes:
-    """The pieces come from one snapshot, made when the first is asked for."""
+    """Read one piece. All pieces come from a snapshot that is made when the first is read."""
     document = client.documents.pop((name, annex), None)
     if document is None or offset == 0:
         document = READERS[name](client, annex)

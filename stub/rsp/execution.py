@@ -13,7 +13,7 @@ from stub.targets.api.target import refuse
 
 _MOTIONS = {b"c": Motion.CONTINUE, b"s": Motion.STEP, b"t": Motion.STOP}
 _EVERY_SYSCALL = range(1 << 32)
-# gdb repeats a handful of short packets at every stop.
+# gdb repeats a few short packets at every stop, so we cache the parsing of those up to this length.
 _CACHED_LENGTH = 256
 
 

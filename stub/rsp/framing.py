@@ -13,8 +13,8 @@ _MOST_FAMILIAR = 4096
 _ESCAPED = re.compile(rb"}(.)", re.DOTALL)
 _NEXT_MARK = re.compile(rb"[$+\-\x03]")
 _CHECKSUMS = [b"#%02x" % value for value in range(256)]
-_ADLER_EXACT = 256  # so many bytes cannot add up to adler32's modulus
-# Lengths whose count characters are neither `#` nor `$`. 98 is the longest there is.
+_ADLER_EXACT = 256  # for up to this many bytes, the low half of adler32 is their plain sum
+# A run's length is sent as one character, which must not be `#` or `$`. The longest run is 98.
 _RUN_LENGTHS = (98, 12)
 _RUNS = [
     (fill * length, b"%b*%c" % (fill, length + 28))
@@ -24,7 +24,7 @@ _RUNS = [
 
 
 class Mark(Enum):
-    """What a client can send besides a sound packet."""
+    """What a client can send besides a valid packet."""
 
     ACK = auto()
     NAK = auto()
@@ -54,7 +54,7 @@ class Decoder:
             self._buffer += data
 
     def next(self) -> bytes | Mark | None:
-        """The next payload, still escaped, or mark. None: more input is needed."""
+        """Return the next mark or payload, still escaped, or None if more input is needed."""
         buffer, ready = self._buffer, self._ready
         if ready is not None:
             self._ready = None
@@ -71,7 +71,7 @@ class Decoder:
         return self._next_packet()
 
     def drop_repeats(self, payload: bytes) -> None:
-        """Discard copies of a packet that the client sent while it waited for our first word."""
+        """Discard copies of a packet that the client sent while it waited for our first reply."""
         repeat = b"$" + payload + _CHECKSUMS[checksum(payload)]
         while self._buffer.startswith(repeat):
             del self._buffer[: len(repeat)]
@@ -110,7 +110,7 @@ def checksum(data: bytes) -> int:
 
 
 def frame(payload: bytes, lead: bytes = b"$") -> bytes:
-    """Wrap an escaped payload. `%` leads a notification."""
+    """Make a packet of an escaped payload. For a notification, `lead` is `%`."""
     if len(payload) <= _ADLER_EXACT:
         return lead + payload + _CHECKSUMS[adler32(payload, 0) & 0xFF]
     if len(payload) > _ADLER_EXACT * 2:
@@ -119,7 +119,7 @@ def frame(payload: bytes, lead: bytes = b"$") -> bytes:
 
 
 def compress(payload: bytes) -> bytes:
-    """Run-length encode the usual fills. Seeking every run would cost more than it saves."""
+    """Run-length encode the common filler bytes. Finding every run costs more than it saves."""
     for run, short in _RUNS:
         payload = payload.replace(run, short)
     return payload

@@ -6,7 +6,7 @@ from stub.rsp.syntax import OK, flag, hex_bytes
 from stub.targets import TargetError
 from stub.targets.arch.host import host_architecture
 
-# Announced only to a client that has offered them.
+# These features are announced only to a client that has offered them.
 _MUTUAL = (
     b"multiprocess+", b"swbreak+", b"hwbreak+", b"fork-events+", b"vfork-events+",
     b"exec-events+", b"no-resumed+", b"error-message+", b"single-inf-arg+", b"multi-wp-addr+",
@@ -19,7 +19,7 @@ def negotiate(client: Client, offer: bytes, ours: list[bytes]) -> bytes:
         _take_offer(client, offer.split(b";"))
     offered = client.dialect.features
     if b"qRelocInsn+" in offered and not client.reads_description_of(host_architecture()):
-        # This gdb cannot parse the list, and would not ask for names if it were on offer.
+        # A gdb without XML cannot parse this list, yet asks for thread names only in its absence.
         ours.remove(b"qXfer:threads:read+")
     mutual = [feature for feature in _MUTUAL if feature in offered]
     return b";".join([b"PacketSize=%x" % PACKET_SIZE, *ours, *mutual])

@@ -20,7 +20,7 @@ _FIRST_READ = 1 << 18
 
 _FLAGS = {0x8: os.O_APPEND, 0x200: os.O_CREAT, 0x400: os.O_TRUNC, 0x800: os.O_EXCL}
 _ACCESS_MODES = (os.O_RDONLY, os.O_WRONLY, os.O_RDWR)
-# The protocol's numbers are Linux's, but for the last.
+# The protocol uses Linux's error numbers, except for ENAMETOOLONG.
 _ERRORS = {
     **{n: n for n in (1, 2, 4, 9, 13, 14, 16, 17, 19, 20, 21, 22, 23, 24, 27, 28, 29, 30)},
     errno.ENAMETOOLONG: 91,

@@ -21,7 +21,7 @@ def _read(client: Client, letter: bytes, arguments: bytes) -> bytes:
     process = client.process()
     data = process.read_memory(address, min(length, PACKET_SIZE))
     if len(data) >= _BULK:
-        # Not into a device's memory, which a read may disturb.
+        # Never read ahead in a shared mapping: it may be a device's, which a read can disturb.
         following, region = span(address + len(data), length), holding(process.regions(), address)
         if region and not region.shared and following.stop <= region.end:
             client.likely_next = b"%b%x,%x" % (letter, following.start, length)

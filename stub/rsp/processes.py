@@ -26,7 +26,7 @@ def _named(client: Client, text: bytes) -> Process:
         return client.target.processes[pid]
     if b"multiprocess+" in client.dialect.features:
         raise BadPacket(f"process {pid} is not being debugged")
-    return client.process()  # gdb has made a number up
+    return client.process()  # without multiprocess support, gdb invents the pid
 
 
 def is_attached(client: Client, arguments: bytes) -> bytes:

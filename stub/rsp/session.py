@@ -35,7 +35,7 @@ _split_usual = lru_cache(maxsize=4096)(_split)
 class Session:
     def __init__(self, target: Target, server: ServerState) -> None:
         self.client = Client(target, server, server.launch, self._print)
-        # Takes what must not wait for the reply. Left as it is, that goes with the reply.
+        # The link replaces this to send output at once. By default, it goes out with the reply.
         self.send_ahead: Callable[[bytes], None] = self._hold
         self._ahead = b""
         self.feed = (decoder := Decoder()).feed
@@ -50,7 +50,7 @@ class Session:
         target.policy.become(Policy(execs=True))
 
     def answer_next(self) -> bytes | None:
-        """What to send for the next thing that the client has said. None: it has said no more."""
+        """Return the answer to the client's next packet or mark, or None if there is no more."""
         item = self._decoder.next()
         if isinstance(item, bytes):
             self._unconfirmed = None
@@ -119,7 +119,7 @@ class Session:
         return self._last_sent
 
     def console_output(self, text: bytes) -> bytes:
-        """Only for a client that is waiting: at other times gdb would take it for a reply."""
+        """Make `O` packets. Send them only to a waiting client, or gdb takes them for a reply."""
         starts = range(0, len(text), _CONSOLE_PIECE)
         return b"".join(self._packet(b"O" + hexlify(text[i : i + _CONSOLE_PIECE])) for i in starts)
 
@@ -140,7 +140,7 @@ class Session:
         return b""
 
     def take_back_unheard_stop(self) -> None:
-        """The link went silent first, so the client left the program running. It should be."""
+        """Resume after a stop that a dead link never delivered, as the client left it running."""
         if stop := self._unconfirmed or self.client.notifications.sent:
             execution.undo_stop(self.client, stop)
 

@@ -1,4 +1,4 @@
-"""Stops, as the client is told of them."""
+"""Turns a stop into the packet that tells the client about it."""
 
 from binascii import hexlify
 from collections.abc import Callable
@@ -62,7 +62,7 @@ def _reason(client: Client, stop: stops.Stop) -> bytes:
         case stops.VforkDone():
             return _event(client, b"vforkdone", b"")
         case stops.Execed():
-            # Any client but a gdb that has asked takes the key for a register number.
+            # A client that has not asked for exec events would take `exec` for a register number.
             asked = b"exec-events+" in client.dialect.features
             return _event(client, b"exec", hexlify(stop.path)) if asked else b"reason:exec;"
         case stops.ThreadCreated():
@@ -76,7 +76,7 @@ def _event(client: Client, key: bytes, value: bytes) -> bytes:
 
 @cache
 def _expediter(arch: Architecture) -> Callable[[bytearray], bytes]:
-    """What formats the expedited registers. Most are cut straight from the regset's hexadecimal."""
+    """Make a function that formats the registers of a stop reply, mostly by slicing a regset."""
     number = arch.register_file.registers.index
     plain = [register for register in arch.expedited if not register.load]
     computed = [register for register in arch.expedited if register.load]

@@ -27,7 +27,7 @@ def number(text: bytes) -> int:
 
 
 def fields(text: bytes, separator: bytes, count: int) -> list[bytes]:
-    """Split into so many fields. The last keeps any further separators."""
+    """Split the text into exactly `count` fields. The last keeps any further separators."""
     parts = text.split(separator, count - 1)
     if len(parts) != count:
         raise BadPacket(f"expected {count} fields separated by {shown(separator)}")
@@ -58,7 +58,7 @@ def hex_bytes(text: bytes) -> bytes:
 
 
 def hex_string(text: bytes) -> bytes:
-    """Text on its way to the kernel, such as a path."""
+    """Decode text that will be passed to the kernel, such as a path."""
     value = hex_bytes(text)
     if b"\0" in value:
         raise BadPacket("a name or argument cannot hold a NUL byte")

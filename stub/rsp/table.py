@@ -18,7 +18,7 @@ from stub.rsp import (
 )
 from stub.rsp.client import Client
 
-# Given what follows the name and its separator. None: there is no reply, or none yet.
+# A handler gets what follows the packet's name. It returns None if no reply is to be sent now.
 Handler = Callable[[Client, bytes], bytes | None]
 
 

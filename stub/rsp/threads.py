@@ -15,7 +15,7 @@ def select(client: Client, arguments: bytes) -> bytes:
     purpose, pattern = arguments[:1], thread_id(arguments[1:])
     if purpose not in (b"g", b"c"):
         raise BadPacket(f"H selects a thread for g or c, not for {shown(purpose)}")
-    # Keep the present thread if it will do.
+    # Keep the selected thread if the pattern matches it.
     if pattern.tid <= 0 and purpose == b"g" and pattern.matches(client.selected):
         return OK
     if pattern.tid > 0 or (pattern.pid > 0 and purpose == b"g"):
@@ -48,7 +48,7 @@ def list_more(client: Client, _: bytes) -> bytes:
 
 
 def extra_info(client: Client, arguments: bytes) -> bytes:
-    """A gdb without XML has no other way to a thread's name."""
+    """Send the thread's name, which a gdb without XML has no other way to learn."""
     name, _ = client.thread(thread_id(arguments)).name_and_core()
     return hexlify(name or b" ")
 

@@ -21,7 +21,7 @@ _MAPPED_IPV4 = IPv6Network("::ffff:0:0/96")
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """A peer on this machine is judged by its user alone, any other by its address alone."""
+    """A peer on this machine is judged only by its user, and any other only by its address."""
 
     networks: tuple[Network, ...] = ()
     # COMM named a host, which admits whoever can reach that host from outside.
@@ -67,7 +67,7 @@ def split_list(values: Iterable[str]) -> list[str]:
 
 
 def parse_host(text: str) -> Host:
-    """An address in the one form that rules use: no zone, and IPv4 never mapped into IPv6."""
+    """Parse an address into the form that the rules use, without a zone or IPv4 mapped to IPv6."""
     host = ip_address(text.partition("%")[0])
     return host.ipv4_mapped or host if isinstance(host, IPv6Address) else host
 

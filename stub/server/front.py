@@ -1,7 +1,7 @@
-"""The process that the user started. It only stands in front of the one that does the work.
+"""The process that the user started. It forks a worker, and only forwards signals to it.
 
-A tracer that is killed outright leaves its traps behind. So if this one is, the other sees its
-lifeline close, and has time to leave every process clean.
+A tracer that gets SIGKILL leaves its traps behind, so the worker does the tracing. If the front is
+killed, the worker sees the lifeline pipe close, and has time to leave every process clean.
 """
 
 import os
@@ -28,13 +28,13 @@ def run_behind_front(work: Callable[[Front], int], needs_terminal: bool) -> int:
     if worker:
         _forward_signals(worker)
     else:
-        _step_aside(needs_terminal)
+        _shield_worker(needs_terminal)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return _wait_for(worker) if worker else work(front)
 
 
-def _step_aside(needs_terminal: bool) -> None:
-    """Out of reach of a SIGKILL that is aimed at the job, or at everything named trapline."""
+def _shield_worker(needs_terminal: bool) -> None:
+    """Move the worker out of reach of a SIGKILL aimed at the job, or at the name trapline."""
     if not needs_terminal:
         os.setpgid(0, 0)
     with suppress(OSError), open("/proc/self/comm", "w") as name:
@@ -53,7 +53,7 @@ def _forward_signals(worker: int) -> None:
 
 
 def _wait_for(worker: int) -> int:
-    """As a container's first process, this reaps its orphans too."""
+    """Wait for the worker. If we are a container's first process, this reaps orphans too."""
     while (ended := os.wait())[0] != worker:
         pass
     for number in ENDING_SIGNALS:

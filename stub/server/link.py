@@ -24,11 +24,11 @@ _LONGEST_BURST = 0.05
 _QUIET_MILLISECONDS = 5
 # Waking a sleeping process takes longer than gdb does to send its next packet.
 _SPIN_SECONDS = 0.0005 if len(os.sched_getaffinity(0)) > 1 else 0
-# If giving way loses the CPU for so long, others need it, and a sleeper gets it back sooner.
+# If a yield loses the CPU for this long, the machine is busy, so we stop spinning for a while.
 _CROWDED_SECONDS, _CROWDED_BACK_OFF = 0.001, 30
 _READ_SIZE = 1 << 16
 _SILENCE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
-# Samples thin out as a run goes on: each stands for about the same share of it.
+# The time between samples grows as a run goes on, so each covers about the same share of it.
 _FIRST_SAMPLE_SECONDS, _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS = 0.01, 1.05, 1.0
 
 
@@ -99,7 +99,7 @@ class Link:
         return self._broken or self._client.hanging_up or self._client.server.exit_requested
 
     def _burst(self) -> bool:
-        """Return False if it ended because all was quiet."""
+        """Serve events for a while without awaiting. Return False if they stopped coming."""
         deadline = time.monotonic() + _LONGEST_BURST
         while not (self._unsent or self._is_over()) and (now := time.monotonic()) < deadline:
             events = self._wait_briefly(now)

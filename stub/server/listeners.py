@@ -14,7 +14,7 @@ from stub.server.transport import EndpointError
 
 _Place = tuple[socket.AddressFamily, tuple[Any, ...]]
 
-# An address that this machine lacks is skipped, if the name has another.
+# These errors mean that this machine lacks an address. It is skipped if the name has another.
 _ABSENT = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 _FREE_PORT_ATTEMPTS = 8
 _MAX_SOCKET_PATH = 107
@@ -122,7 +122,7 @@ def _remove_stale_socket(path: str) -> None:
 
 
 def _bind_privately(listener: socket.socket, path: str, access: Access) -> None:
-    # A file mode cannot list guests, so with guests the peer's credentials alone decide.
+    # A file mode cannot list the users of --allow-user, so then only the peer's credentials decide.
     umask = os.umask(0o111 if access.guests or access.any_user else 0o177)
     try:
         listener.bind(path)

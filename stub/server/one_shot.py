@@ -21,15 +21,15 @@ _SAMPLE_SECONDS = 0.01
 
 
 class _Interrupted(Exception):
-    """With the number of the signal."""
+    """A signal has asked trapline to end. The argument is its number."""
 
 
 def answer(inquiry: Inquiry, front: Front) -> int:
     """Return trapline's exit status: 0 if the commands ran, whatever they found."""
-    # Taken only between steps, so that the process is always left clean.
+    # Ending signals are checked for only between steps, so that the process is always left clean.
     heeded = [n for n in ENDING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
     signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
-    # Printed after the detach, so that a slow reader does not hold the process up.
+    # Reports are printed after the detach, so that a slow reader does not hold the process up.
     reports: list[monitor.Report] = []
     status = 0
     try:

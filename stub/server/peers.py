@@ -53,7 +53,7 @@ def _tcp_owner(connection: socket.socket) -> int | None:
     tables = [("tcp", ends)] if ends[0][0].version == 4 else []
     # An IPv6 socket can be the peer of an IPv4 connection too.
     tables.append(("tcp6", [(_as_ipv6(host), port) for host, port in ends]))
-    # A table is no snapshot: a reader can miss a row while other sockets come and go.
+    # Read each table twice, because a reader can miss a row while other sockets come and go.
     for table, table_ends in tables * 2:
         uid = _find_owner(table, " ".join(_table_form(*end) for end in table_ends))
         if uid is not None:

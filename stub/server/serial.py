@@ -21,7 +21,7 @@ class SerialEndpoint(Endpoint):
     def __init__(self, device: str) -> None:
         super().__init__()
         self._device = device
-        # Kept open between clients: a last close would drop the modem lines and unread input.
+        # The line stays open between clients, as closing it drops the modem lines and unread input.
         self._line = _Line(device)
         self._free = trio.Event()
         self._free.set()

@@ -1,4 +1,4 @@
-"""The server's life: start the program, serve one client at a time, and leave all tidy."""
+"""Starts the program, serves one client at a time, and cleans up at the end."""
 
 import gc
 import os
@@ -169,7 +169,7 @@ class _Service:
                         warn(f"cannot leave process {pid} cleanly: {error!r}")
 
     async def _outlast_first_child(self) -> None:
-        """A program that was let go still uses our terminal, so the shell must not take it back."""
+        """Wait for a program that we launched and detached from, as it still uses our terminal."""
         if self._first_child is None or self._stays_without_processes or self._state.exit_requested:
             return
         with suppress(ChildProcessError):

@@ -31,7 +31,7 @@ THREAD_PACKETS = frozenset({"vCont", "Tthread", "qC", "qfThreadInfo"})
 
 class Core(NamedTuple):
     path: bytes
-    # A copy of the executable. b"" if it is where the core says.
+    # The path of a copy of the executable, or b"" if it is still where the core says.
     program: bytes
 
 

@@ -1,4 +1,4 @@
-"""Vetting the connections that arrive on listening sockets."""
+"""Accepts connections on listening sockets, and checks each one before it is served."""
 
 import re
 import select
@@ -34,7 +34,7 @@ _TCP_OPTIONS = (
 
 
 def opens_like_protocol(opening: bytes) -> bool | None:
-    """Judge a connection's first bytes. None: it is too early to say."""
+    """Whether a connection's first bytes look like a packet, or None if it is too early to say."""
     packet = opening.lstrip(_BEFORE_FIRST_PACKET)
     if not packet and len(opening) < _OPENING_BYTES:
         return None
@@ -100,7 +100,7 @@ class SocketEndpoint(Endpoint):
         uid = peers.local_user(client)
         if self._access.admits_user(uid):
             return True
-        # A health check that has come and gone has no owner any more, and needs no advice.
+        # A health check that has come and gone has no owner any more, and needs no warning.
         if uid is not None or not _has_hung_up(client):
             self._warn_once(user_refusal(uid))
         return False
@@ -145,7 +145,7 @@ class SocketEndpoint(Endpoint):
 
 
 class _WaitingRoom:
-    """Bounds a number of waits. The oldest gives way, so a full room keeps no newcomer out."""
+    """Limits how many connections may wait. When it is full, the oldest wait is cancelled."""
 
     def __init__(self, seats: int) -> None:
         self._seats = seats

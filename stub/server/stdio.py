@@ -29,7 +29,7 @@ class StdioEndpoint(Endpoint):
                 " Start trapline from gdb, with `target remote | trapline - PROG`."
             ) from None
         self._made_non_blocking: list[int] = []
-        # For input from a file, which no event loop can wait on: the file, and a pipe to fill.
+        # No event loop can wait on a file, so input from one is copied: this is (file, pipe).
         self._feed: tuple[int, int] | None = None
         if can_wait_on(_STDIN):
             read_fd = self._take(_STDIN, os.O_RDONLY)

@@ -73,7 +73,7 @@ class Endpoint(ABC):
         self._admitting = trio.CancelScope()
 
     def announce(self) -> None:
-        """Tell launchers that a client can connect. Only sockets have a line for that."""
+        """Tell launchers that a client can connect. Only socket endpoints print such a line."""
         if self._status:
             say(self._status)
 
@@ -85,7 +85,7 @@ class Endpoint(ABC):
         await trio.sleep_forever()
 
     def close(self) -> None:
-        """Take no more clients, even if `admit` is running. One already taken carries on."""
+        """Take no more clients, even if `admit` is running. The current one carries on."""
         if not self.closed:
             self.closed = True
             self._admitting.cancel()

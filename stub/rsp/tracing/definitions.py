@@ -1,4 +1,4 @@
-"""Tracepoints and variables: how a client defines them, and how the next one gets them back."""
+"""The packets that define tracepoints and variables, and that list them for a later client."""
 
 import re
 from binascii import hexlify
@@ -101,7 +101,7 @@ def _parse_actions(text: bytes, earlier: Actions) -> Actions:
 
 
 def _memory_range(base: bytes, offset: bytes, size: bytes) -> bytes:
-    """As bytecode, so that there is only one kind of action to run and to compile."""
+    """Turn an `M` action into bytecode, so that there is one kind of action to run and compile."""
     start, length = (bytes([Op.CONST64]) + number(n).to_bytes(8, "big") for n in (offset, size))
     if base.lower() not in _NO_REGISTER:
         if number(base) > _MAX_NUMBER:
@@ -122,7 +122,7 @@ def add_source(client: Client, arguments: bytes) -> bytes:
     if not re.fullmatch(rb"\w+:%b:%b:[0-9a-fA-F]*" % (_HEX, _HEX), text):
         raise BadPacket(f"expected TYPE:START:LENGTH:TEXT, not {shown(text)}")
     _describe(tracepoint, b"Z", text)
-    if not tracepoint.complete:  # gdb promises actions even if its commands come to none
+    if not tracepoint.complete:  # gdb promises actions even if its commands produce none
         tracepoint.complete = True
         client.tracing.experiment.changed(tracepoint)
     return OK
@@ -139,7 +139,7 @@ enable, disable = partial(_set_enabled, True), partial(_set_enabled, False)
 
 
 def shortest_instruction(client: Client, _: bytes) -> bytes:
-    """`ftrace` is welcome anywhere: where a jump does not fit, a trap serves."""
+    """Allow `ftrace` at any instruction, because a trap is used where a jump does not fit."""
     return b"1"
 
 
@@ -174,7 +174,7 @@ def tracepoint_lines(experiment: Experiment) -> Iterator[bytes]:
 
 
 def variable_lines(experiment: Experiment) -> Iterator[bytes]:
-    """gdb creates them from the last to the first."""
+    """List the variables in reverse, because gdb creates them from the last to the first."""
     for which, each in reversed(experiment.variables.items()):
         yield b"%x:%x:%x:%b" % (which, each.initial, each.is_clock, hexlify(each.name))
 

@@ -74,7 +74,7 @@ def _read(client: Client, arguments: bytes) -> bytes:
 
 
 def _constant_ranges(client: Client) -> Iterator[range]:
-    """gdb does not relocate those that it names, and on aarch64 cannot unwind without the code."""
+    """Add mapped code to gdb's ranges, which are not relocated. aarch64 needs it to unwind."""
     yield from client.tracing.experiment.read_only
     for region in client.process().regions():
         is_code = region.protection & (PROT_EXEC | PROT_WRITE) == PROT_EXEC

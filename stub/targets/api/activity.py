@@ -33,14 +33,14 @@ class Usage(NamedTuple):
     cpu_wait: float | None
     lock_wait: float
     sleep: float
-    # Spent on locks or asleep before the debugger came. The kernel does not record which.
+    # The time spent on locks or asleep before the attach. The kernel does not record which it was.
     before_attach: float
     voluntary_switches: int
     involuntary_switches: int
 
 
 class Count(NamedTuple):
-    """Occurrences of an event: in all, and between the last two marks. None if not available."""
+    """How often an event happened in all, and between the last two marks. None means unknown."""
 
     event: str
     total: int | None

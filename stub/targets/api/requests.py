@@ -69,7 +69,7 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Script:
-    """Agent bytecode for a breakpoint: it counts if any condition holds, or there are none.
+    """Agent bytecode for a breakpoint, which is hit if any condition holds or there are none.
 
     A breakpoint with commands runs them and goes on. With `persistent` it outlasts the client.
     """
@@ -110,7 +110,7 @@ class Policy:
     several_watch_hits: bool = False
     # Signals delivered without a stop.
     passed_signals: frozenset[int] = frozenset()
-    # Signals that may be delivered when the client cannot be asked. None: it has not said.
+    # Signals that may be delivered when the client cannot be asked. None until it says.
     program_signals: frozenset[int] | None = None
 
     def become(self, other: "Policy") -> None:

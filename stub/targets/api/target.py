@@ -54,11 +54,11 @@ class Thread(Protocol):
         """The id as the program knows it, which differs in a PID namespace."""
 
     def blocked_call(self) -> BlockedCall | None:
-        """The system call that it waits in, or did until it was stopped."""
+        """The system call that the thread is blocked in, or was blocked in when it was stopped."""
 
 
 class Process(Protocol):
-    """A process. Memory and regions show the program's bytes and rights, never ours."""
+    """A process. Its memory and regions are shown without the changes that trapline has made."""
 
     @property
     def pid(self) -> int: ...

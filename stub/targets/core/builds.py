@@ -8,7 +8,7 @@ FIRST_PAGE = 4096
 
 
 def segments_in(page: bytes) -> list[Segment]:
-    """Of the file that starts with this page. Empty unless it is ELF."""
+    """The segments of the file that starts with this page, or none if it is not an ELF file."""
 
     def read(offset: int, length: int) -> bytes:
         return page[offset : offset + length]
@@ -20,7 +20,7 @@ def segments_in(page: bytes) -> list[Segment]:
 
 
 def fingerprint(page: bytes) -> tuple[list[Segment], list[bytes]]:
-    """What survives `strip`: the layout and the build id."""
+    """Identify a build by its layout and its build id, which `strip` does not change."""
     segments = segments_in(page)
     held = (page[s.offset : s.offset + s.file_size] for s in segments if s.type == PT_NOTE)
     return [segment for segment in segments if segment.type == PT_LOAD], list(held)

@@ -25,7 +25,7 @@ _COMPRESSORS = {
 class SavedThread(NamedTuple):
     tid: int
     signal: int
-    # By type. NT_PRSTATUS is cut down to the registers, as ptrace gives it.
+    # The thread's notes by type. NT_PRSTATUS is cut down to the registers, as ptrace gives it.
     notes: dict[int, bytes]
 
 
@@ -45,7 +45,7 @@ class Dump:
     name: bytes = b""
     command_line: bytes = b""
     auxv: bytes = b""
-    # The one that got the signal comes first.
+    # The thread that got the signal comes first.
     threads: list[SavedThread] = field(default_factory=list)
     files: list[FileMapping] = field(default_factory=list)
 

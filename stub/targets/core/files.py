@@ -1,4 +1,4 @@
-"""Files for a client of a core: this machine's, to read, and a /proc made from the core."""
+"""Gives the client of a core this machine's files to read, and a /proc made from the core."""
 
 import errno
 import os

@@ -38,7 +38,7 @@ class CoreMemory:
         return b"".join(pieces)
 
     def _read_piece(self, address: int, length: int) -> bytes:
-        """At least one byte, from one source."""
+        """Read at least one byte, from either the core or one mapped file."""
         load, mapping = holding(self._dump.loads, address), self.mapping_at(address)
         if load and (skipped := address - load.start) < load.file_size:
             wanted = min(length, load.file_size - skipped)
@@ -69,7 +69,7 @@ class CoreMemory:
         )
 
     def _read_file(self, path: bytes, offset: int, length: int) -> bytes:
-        """A core may name devices, and more files than can be open at once."""
+        """Check and open the file each time: a core may name devices, or too many files to hold."""
         path = self.substitutes.get(path, path)
         if os.path.exists(path) and not os.path.isfile(path):
             raise OSError(0, "it is not a regular file")
@@ -117,7 +117,7 @@ class CoreMemory:
         return sorted(found.values())
 
     def _rights_in_file(self, mapping: FileMapping) -> int:
-        """Of the last segment that starts in or before the mapping's first page."""
+        """Use the rights of the last segment starting in or before the mapping's first page."""
         segments = segments_in(self.saved_head(mapping.path))
         limit = mapping.offset + mmap.PAGESIZE
         loads = [s for s in segments if s.type == PT_LOAD and s.offset < limit]

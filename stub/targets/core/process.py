@@ -65,7 +65,7 @@ class CoreProcess:
         return os.path.abspath(program)
 
     def warn_of_unusable_files(self) -> None:
-        """Only of code: data files and shared memory are often gone, and seldom missed."""
+        """Warn only about ELF files. Data files and shared memory are often gone anyway."""
         for path in dict.fromkeys(mapping.path for mapping in self._dump.files):
             if self._memory.saved_head(path) and (problem := self._memory.problem_with(path)):
                 is_program = path.removesuffix(b" (deleted)") == self._executable
@@ -94,7 +94,7 @@ class CoreProcess:
         return self._memory.regions(labels)
 
     def _program_break(self) -> int:
-        """The kernel does not save it, but glibc keeps a copy. 0 if that is not found."""
+        """A core does not record the break, so read glibc's copy. Return 0 if that is not found."""
         memory = Memory(self)
         libcs = (f for f in loaded_files(memory) if os.path.basename(f.name).startswith(b"libc.so"))
         with suppress(TargetError):
@@ -119,7 +119,7 @@ class CoreThread:
         return self.id.tid
 
     def regset(self, note: int, size: int) -> bytearray:
-        """The part of a regset that a thread has not used is left out."""
+        """A core leaves out the part of a regset that the thread has not used, so add zeros."""
         return bytearray(self._notes.get(note, b"").ljust(size, b"\0"))
 
     def get(self, register: Register) -> int:

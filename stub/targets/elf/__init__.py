@@ -1,7 +1,7 @@
 """ELF structures, read alike from a file, a core or memory. All our CPUs are little-endian.
 
-pyelftools takes longer to import than a program takes to start, and makes an object of each of a
-core's thousands of notes and of each row of a symbol table.
+We do not use pyelftools here. It takes longer to import than a program takes to start, and makes
+an object of each of a core's thousands of notes and of each row of a symbol table.
 """
 
 from collections.abc import Callable
@@ -11,12 +11,12 @@ from stub.targets import TargetError
 _LARGEST_PART = 1 << 30
 _LARGEST_OFFSET = 1 << 62
 
-# Given an offset and a length, returns up to so many bytes.
+# A reader is given an offset and a length, and returns up to that many bytes.
 Reader = Callable[[int, int], bytes]
 
 
 class BadElf(TargetError):
-    """The text speaks of the file as "it"."""
+    """The file is damaged. The message calls the file "it", so the caller must name it."""
 
 
 def read_part(read: Reader, offset: int, length: int) -> bytes:

@@ -83,7 +83,7 @@ def read_segment_table(read: Reader, offset: int, count: int, word_size: int) ->
 
 
 def notes(data: bytes) -> Iterator[tuple[bytes, int, bytes]]:
-    """The owner, type and contents of each."""
+    """Yield the owner, type and contents of each note."""
     offset = 0
     while offset + _NOTE.size <= len(data):
         owner_size, size, kind = _NOTE.unpack_from(data, offset)

@@ -1,4 +1,4 @@
-"""What only a file's sections tell: symbols that are not exported, and SDT probes."""
+"""Reads what is found only in a file's sections: symbols that are not exported, and SDT probes."""
 
 import re
 import struct
@@ -48,7 +48,7 @@ class _Section(NamedTuple):
 
 
 class Sections:
-    """Addresses are the file's own. They play no part in running it, so expect BadElf."""
+    """Addresses are not relocated. A file can run with damaged sections, so expect BadElf."""
 
     def __init__(self, read: Reader, header: Header) -> None:
         self._read = read
@@ -60,7 +60,7 @@ class Sections:
     def symbols(
         self, names: Collection[bytes], suffix: re.Pattern[bytes] = _NO_SUFFIX
     ) -> Iterator[tuple[bytes, SymbolEntry]]:
-        """The definitions of each name, followed by a suffix that takes in the final zero."""
+        """Find the symbols that are one of `names` followed by `suffix`, which includes the NUL."""
         for index, section in enumerate(self._all):
             if section.type in (_SHT_SYMTAB, _SHT_DYNSYM) and (
                 wanted := dict(_find_names(self._data(section.link), names, suffix))
@@ -69,7 +69,7 @@ class Sections:
                 yield from ((wanted[entry.name], entry) for entry in entries if entry.section)
 
     def probes(self) -> Iterator[tuple[bytes, int]]:
-        """Each as `provider:name` and an address."""
+        """Yield each SDT probe as `provider:name` and an address."""
         word, titles = self._header.word_size, self._data(self._header.section_names_index)
         for index, section in enumerate(self._all):
             if titles.startswith(b".note.stapsdt\0", section.name):
@@ -79,7 +79,7 @@ class Sections:
                         yield name, int.from_bytes(note[:word], "little")
 
     def _entries(self, table: bytes, name_offsets: Collection[int]) -> Iterator[SymbolEntry]:
-        """Python code sees only the rows that have one of the names."""
+        """Parse only the rows that have one of the names. For speed, `compress` skips the rest."""
         word_size = self._header.word_size
         size = symbol_entry_size(word_size)
         column = memoryview(table)[: len(table) // size * size].cast("I")[:: size // 4]
@@ -95,7 +95,7 @@ class Sections:
 def _find_names(
     strings: bytes, names: Collection[bytes], suffix: re.Pattern[bytes]
 ) -> Iterator[tuple[int, bytes]]:
-    """Offsets and whole names. One may begin inside another, for linkers share their endings."""
+    """Yield offsets and whole names. Linkers share endings, so one may start inside another."""
     for name in names:
         start = strings.find(name)
         while start >= 0:

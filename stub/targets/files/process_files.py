@@ -129,7 +129,7 @@ class _ProcessView:
         root = os.readlink(os.fsencode(directory) + b"/root").rstrip(b"/")
         if path.startswith(root + b"/") and path in self._mapped:
             path = path.removeprefix(root)  # the client took it from /proc
-        # By its plain name first, because its directory may have gone as well.
+        # Look for a deleted file by its plain name first, because its directory may be gone too.
         if as_mapped and path.startswith(b"/") and (link := self._mapped.deleted(root + path)):
             return _Place(link, True)
         parent, name = held.enter_context(resolve_in_root(directory, path, follow))

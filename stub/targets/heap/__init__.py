@@ -7,5 +7,5 @@ unless its name says `chunk`.
 
 from collections.abc import Callable
 
-# Told the task, the bytes done and the bytes in all.
+# This is called with the name of the task, the bytes done so far and the total bytes.
 Progress = Callable[[str, int, int], None]

@@ -20,13 +20,13 @@ from stub.targets.loader.auxv import AT_SYSINFO_EHDR
 from stub.targets.spans import holding, span
 
 _ENTRIES = ("malloc", "free", "calloc", "realloc", "memalign", "posix_memalign", "malloc_trim")
-# With these, the first and last functions of malloc's object file are among the names.
+# These names are added so that the first and last functions of malloc's object file are known.
 _OTHERS = ("malloc_info", "mallopt", "__default_morecore", "__glibc_morecore", "unlink_chunk")
 _PRIVATE = ("unlink_chunk.constprop.0", "unlink_chunk.isra.0", "malloc_printerr", "_int_malloc")
 _SYSTEM_CALLS = ("brk", "sbrk", "mmap", "mmap64", "munmap", "mremap", "mprotect", "madvise")
 _FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT)
 _SEARCHED_STACK = 1 << 16
-# From a handler's return address to the interrupted PC in the signal frame, at most.
+# The greatest distance from a handler's return address to the interrupted PC in a signal frame.
 _SIGNAL_FRAME_REACH = 768
 _TRAMPOLINE_SIZE = 9
 
@@ -94,7 +94,7 @@ class Activity:
         stack = memory.words(sp, _SEARCHED_STACK).tolist()
         if self._in_code(pc) and pc not in self._entries:
             return True
-        # A leaf function that malloc has called. i386 enters the kernel in the vDSO, after pushes.
+        # It may be in a leaf function that malloc called. i386's vDSO pushes three words first.
         region = holding(memory.regions, pc)
         in_vdso = region and region.start == memory.auxv.get(AT_SYSINFO_EHDR)
         callers = links or stack[: 4 if in_vdso else 1]

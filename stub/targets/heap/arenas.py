@@ -1,4 +1,4 @@
-"""malloc's arenas and parameters, which no exported symbol names: they are known by shape."""
+"""Finds malloc's arenas and parameters by their contents, since no exported symbol names them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class Arena:
     top: int | None
     next: int
     system_bytes: int
-    # The blocks that the header after them calls free, with their two links.
+    # The blocks that the following header marks as free, each with its two links.
     free: dict[int, tuple[int, ...]] = field(default_factory=dict)
     damage: list[Damage] = field(default_factory=list)
 
@@ -81,7 +81,7 @@ def _read_arena(memory: HeapMemory, address: int, is_main: bool) -> Arena:
 
 
 def _main_arenas(memory: HeapMemory, base: int, words: memoryview) -> Iterator[int]:
-    """The last bin is never used, so it points to itself. So does `next`, before it is set up."""
+    """Look for a last bin, which is always empty, or a `next`, that points back to itself."""
     word = memory.word_size
     to_next = memory.next_offset
     to_last_bin = memory.bins_offset + 2 * (BINS - 1) * word
@@ -110,7 +110,7 @@ def _follows_heap_header(memory: HeapMemory, address: int) -> bool:
 
 
 def _parameters(memory: HeapMemory, base: int, words: memoryview) -> Iterator[Parameters]:
-    """The number of cache bins and the largest cached size say the same thing twice."""
+    """Look for the number of cache bins next to the largest cached size that follows from it."""
     word = memory.word_size
     fields = _PARAMETERS.format(padding=word - 4)
     to_bins = memory.layout(fields).size - 4 * word

@@ -22,7 +22,7 @@ class Place(NamedTuple):
 
     @property
     def is_merged(self) -> bool:
-        """Whether the headers call it free, as they never do a block in a cache or fast bin."""
+        """Whether the headers mark it as free. They never do for a block in a cache or fast bin."""
         segment, block = self.segment, self.block
         return block in segment.unused or bool(segment.arena and block in segment.arena.free)
 

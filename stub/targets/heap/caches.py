@@ -28,7 +28,7 @@ class Cache:
 def find_caches(
     memory: HeapMemory, libc: Libc, threads: Sequence[Thread], arenas: set[int], blocks: Blocks
 ) -> list[Cache]:
-    """The variable is at the same distance from every thread's pointer, so one thread tells."""
+    """Find the variable in one thread. In all others it is equally far from the thread pointer."""
     for thread in threads:
         with suppress(TargetError):
             if variable := _variable(memory, libc, thread, arenas, blocks):

@@ -10,7 +10,7 @@ MOST_DAMAGE = 100
 
 
 class Kind(StrEnum):
-    """Causes come before their effects."""
+    """The kinds of damage, ordered so that a cause comes before its effects."""
 
     HEADER = "damaged header"
     DOUBLE_FREE = "double free"

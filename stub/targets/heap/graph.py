@@ -1,7 +1,7 @@
 """Which block points to which, built in bulk from one pass over the heap.
 
-Blocks are numbered from 1 in the order of their addresses, and 0 stands for no block. Python code
-never sees a word unless its high bytes are those of a heap address.
+Blocks are numbered from 1 in the order of their addresses, and 0 stands for no block. For speed,
+words whose high bytes cannot belong to a heap address are filtered out before any Python loop.
 """
 
 from array import array
@@ -105,7 +105,7 @@ class Graph:
         return sieves
 
     def _sift(self, data: bytes) -> bytes:
-        """A byte for each word: 1 if it passes every sieve."""
+        """Return one byte for each word, which is 1 if the word could be a heap address."""
         word = self._memory.word_size
         passed = -1
         for column, table in self._sieves:

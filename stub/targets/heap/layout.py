@@ -78,7 +78,7 @@ class HeapMemory(Memory):
         return self.cast(self.available(address, length))
 
     def peek(self, address: int, index: int = 0) -> int:
-        """An aligned word that a suspect pointer leads to, or 0 if there is none."""
+        """Read an aligned word through a pointer that may be bad. Return 0 if it is unreadable."""
         number, offset = divmod(address + index * self.word_size & self.mask, _LINE)
         line, place = self._line(number), offset // self.word_size
         return line[place] if place < len(line) else 0

@@ -1,4 +1,4 @@
-"""The blocks in use that no pointer leads to. Any aligned word counts, into any part of a block."""
+"""Finds the blocks in use that no aligned word points to, at their start or anywhere inside."""
 
 from collections.abc import Iterable, Iterator
 from itertools import compress
@@ -67,7 +67,7 @@ class LeakSearch:
             graph.mark(graph.numbers(words), self._unreached)
 
     def _without_headers(self, words: Iterable[int]) -> Iterator[int]:
-        """malloc leaves pointers to headers on stacks, and a header overlaps the block before."""
+        """Drop the pointers to headers that malloc leaves: they seem to hold the block before."""
         header, addresses = self._memory.header_size, self._graph.addresses
         following = [word + header for word in words]
         for block, number in zip(following, self._graph.numbers(following), strict=True):
@@ -75,7 +75,7 @@ class LeakSearch:
                 yield block - header
 
     def _mark_from_malloc(self) -> int:
-        """Spare what a thread in malloc holds by its header, and the arenas that are changing."""
+        """Mark blocks whose header a thread in malloc points to, and those of a changing arena."""
         survey, memory = self._survey, self._memory
         for thread in survey.activity.inside:
             words = [*general_words(thread), *memory.words(stack_pointer(thread), _MALLOC_FRAMES)]

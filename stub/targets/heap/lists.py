@@ -69,7 +69,7 @@ class FreeLists:
                 cache.damage.append(bad_word(memory, Kind.FREE_LIST, block, word, detail))
 
     def check_cache_marks(self) -> int | None:
-        """Every cached block has one random mark in its second word. Return that."""
+        """Check that all cached blocks have the same random second word, and return that mark."""
         memory = self._memory
         marks = {block: memory.peek(block, 1) for block in self._cached}
         commonest = Counter(filter(None, marks.values())).most_common(2)
@@ -85,7 +85,7 @@ class FreeLists:
     def _follow_single(
         self, head: int, bias: int, size: int, name: str, damage: list[Damage]
     ) -> list[int]:
-        """Return the members. A link plus `bias` is a block."""
+        """Follow a singly linked list and return its blocks. Each is at its link plus `bias`."""
         memory = self._memory
         members: list[int] = []
         link = memory.peek(head)
@@ -151,7 +151,7 @@ class FreeLists:
     def _explain_bin(
         self, arena: Arena, head: int, previous: int, block: int, name: str
     ) -> Damage | None:
-        """None if the block is linked well, and its trouble has been reported by the walk."""
+        """Explain a bad member. Return None if its links are good and the walk has reported it."""
         memory, place = self._memory, self._blocks.at(block)
         if not place or block % ALIGNMENT:
             return self._bad_link(head, previous, 0, name)

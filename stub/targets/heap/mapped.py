@@ -72,7 +72,7 @@ def _aligned(memory: HeapMemory, first: int) -> Iterator[int]:
 
 
 def _mapping_size(memory: HeapMemory, page: int, block: int) -> int:
-    """0 unless the block has the header of one whose mapping starts at `page`."""
+    """The mapping's size, or 0 unless the block's header says that its mapping starts at `page`."""
     chunk = block - memory.header_size
     header = memory.words(chunk, memory.header_size)
     if len(header) < 2 or header[0] != chunk - page or header[1] & FLAGS != MAPPED:
@@ -84,7 +84,7 @@ def _mapping_size(memory: HeapMemory, page: int, block: int) -> int:
 def check_mapped(
     memory: HeapMemory, parameters: Parameters, segments: Sequence[Segment]
 ) -> list[Damage]:
-    """Compare with malloc's own count. Too many blocks means look-alikes, not damage."""
+    """Compare with malloc's own count. Extra blocks are not damage, only data like a header."""
     mapped = {segment.end: segment for segment in segments if segment.arena is None}
     missing = parameters.mapped_blocks - len(mapped)
     lacking = parameters.mapped_bytes - sum(s.end - s.start for s in mapped.values())

@@ -1,4 +1,4 @@
-"""Where the pointers that keep blocks alive can be: all that is not heap, and not dead stack."""
+"""Finds where pointers can keep blocks alive: everywhere but the heap and unused stack."""
 
 from collections.abc import Iterator, Sequence
 from mmap import PROT_READ, PROT_WRITE
@@ -71,7 +71,7 @@ def _scratch_words(memory: HeapMemory, thread: Thread, sp: int) -> Iterator[int]
 
 
 def _written_regions(regions: Sequence[Region]) -> Iterator[Region]:
-    """Those that the program may have written, but no device's: reading that may have effects."""
+    """The regions that the program may have written. Skip devices, as reading may affect them."""
     for region, following in zip(regions, [*regions[1:], *regions[-1:]], strict=True):
         path = region.path
         # The loader protects the start of a file's data once it has filled it in.

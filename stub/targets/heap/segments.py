@@ -20,9 +20,9 @@ class Segment:
     end: int
     # The end of the addresses that are malloc's, used or not.
     reserved_end: int
-    # In order. Each reaches to the next, and the last to `end`.
+    # The blocks in order of address. Each reaches to the next, and the last to `end`.
     blocks: "array[int]" = field(default_factory=lambda: array("Q"))
-    # Entries of `blocks` that are none: the top, and the markers that close a segment.
+    # Entries of `blocks` that are not real blocks: the top, and the markers that close a segment.
     unused: set[int] = field(default_factory=set)
     # Entries of `blocks` that stand for memory that could not be cut into blocks.
     opaque: set[int] = field(default_factory=set)
@@ -33,7 +33,7 @@ class Segment:
 
 
 def main_segment(memory: HeapMemory, arena: Arena, parameters: Parameters) -> Segment | None:
-    """The memory from `brk`. If that has failed, the first of several pieces."""
+    """The main arena's memory from `brk`. If `brk` has failed, this is only its first piece."""
     start = parameters.first_break
     if arena.top is None or not start:
         return None

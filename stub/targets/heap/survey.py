@@ -87,18 +87,18 @@ class Survey:
         mark = memory.peek(block, 1)
         if self._cache_mark or not mark or mark not in self._libc_words:
             return mark == self._cache_mark
-        # No live cache shows the mark, but libc keeps it, and the link must be a cache's too.
+        # No live cache shows the mark. This word is in libc's data, so check the link as well.
         following = single_link(memory, block)
         return not following or memory.size(following) == memory.size(block)
 
     @cached_property
     def _libc_words(self) -> set[int]:
-        """Its data, and the zero-filled variables that follow that."""
+        """The words in libc's data, and in the zero-filled variables that follow it."""
         data = [region for region in self.libc.regions if region.protection & PROT_WRITE][-1]
         return set(self.memory.words(data.start, data.end - data.start + _LIBC_VARIABLES))
 
     def _walk_is_in_doubt(self) -> bool:
-        """A cache holds blocks of any arena, and one that is half changed was walked wrongly."""
+        """A cache holds blocks of any arena, so one changing arena puts them all in doubt."""
         return any(arena.damage and self.activity.is_changing(arena) for arena in self.arenas)
 
     def _walk_arenas(self) -> None:

@@ -18,7 +18,7 @@ from stub.targets.heap.layout import (
 )
 from stub.targets.heap.segments import Segment
 
-# So many sound headers in a row are taken for blocks, not for a program's data.
+# This many valid headers in a row are taken for blocks, and not for the program's data.
 _CONVINCING_RUN = 3
 
 
@@ -69,7 +69,7 @@ class Walk:
         return size if fits and not word & self._forbidden else 0
 
     def _stride(self, block: int) -> int:
-        """Take the ordinary blocks of one window. All the time of a walk is spent here."""
+        """Record the ordinary blocks of one window. This loop takes nearly all of a walk's time."""
         memory = self._memory
         base = block - memory.header_size
         words = memory.words(base, min(WINDOW, self._limit - base))
@@ -203,7 +203,7 @@ class Walk:
         """Whether the damage is a plausible but wrong size in the last block."""
         if resumed is not None and resumed < block:
             return True
-        # A run of one byte that ends on the low byte of the size word
+        # An overrun that repeats one byte may have ended on the low byte of the size word.
         run = self._memory.available(last - self._memory.header_size, self._memory.word_size + 1)
         return len(set(run)) == 1 and self._last(2) is not None
 

@@ -25,7 +25,7 @@ _known: dict[tuple[object, ...], FileFacts] = {}
 
 
 def file_facts(memory: Memory, path: bytes, names: tuple[bytes, ...]) -> FileFacts:
-    """Those of `names` that a file defines, and its probes. Nothing, if it cannot be read."""
+    """Look up `names` and the probes in a file. The result is empty if it cannot be read."""
     try:
         with closing(memory.process.files.open(path, os.O_RDONLY)) as file:
             status = file.stat()

@@ -87,7 +87,7 @@ class GlibcTls(NamedTuple):
 
 
 def describe_glibc(process: Process, files: list[Library]) -> GlibcTls | None:
-    """None for a process with another C library, or an older glibc."""
+    """Read glibc's description of itself. Return None for another C library or an older glibc."""
     libc = next((f for f in files if f.name.rpartition(b"/")[2].startswith(b"libc.so.")), None)
     return _describe(cast(Hashable, process), libc, process.auxv()) if libc else None
 

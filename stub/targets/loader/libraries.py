@@ -56,7 +56,7 @@ def loaded_files(memory: Memory) -> list[Library]:
 def first_export(
     memory: Memory, files: Iterable[Library], name: str
 ) -> tuple[Library, Symbol] | None:
-    """The definition that callers get. A file whose tables cannot be read is passed over."""
+    """Find the definition that callers get, skipping any file whose tables cannot be read."""
     for file in files:
         with suppress(TargetError):
             if symbol := ExportedSymbols(memory, file.base, file.dynamic).find(name):

@@ -10,7 +10,7 @@ _PATH_MAX = 4096
 
 
 class Memory:
-    """Every read is whole, or raises TargetError."""
+    """A read returns all the bytes that were asked for, or raises TargetError."""
 
     def __init__(self, process: Process) -> None:
         self.process = process

@@ -27,7 +27,7 @@ def read_rendezvous(memory: Memory, address: int) -> Rendezvous:
 
 
 def namespaces(memory: Memory) -> Iterator[Rendezvous]:
-    """One for each `dlmopen` namespace, the program's first. None before the loader has run."""
+    """Yield one for each namespace, the program's first, or nothing before the loader has run."""
     seen = {0}
     with suppress(TargetError):
         address = _first_rendezvous(memory)

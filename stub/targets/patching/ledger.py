@@ -38,7 +38,7 @@ class Redirection(NamedTuple):
         return span(self.address, len(self.code))
 
     def is_in_place(self, read: Reader) -> bool:
-        """It is not if the program has unloaded or rewritten the function."""
+        """Whether the jump is still there. The program may have unloaded or rewritten the code."""
         try:
             return read(self.address, len(self.code)) == self.code
         except TargetError:
@@ -47,7 +47,7 @@ class Redirection(NamedTuple):
 
 class Ledger(NamedTuple):
     patches: tuple[Redirection, ...] = ()
-    # The load bias of each library that has been loaded as a fix. None is ever unloaded.
+    # The load bias of each library that has been loaded as a fix. They are never unloaded.
     libraries: tuple[int, ...] = ()
 
 

@@ -14,7 +14,7 @@ from stub.targets.spans import holding
 
 _ERRNO_SIZE = 4
 _LONGEST_MESSAGE = 4096
-# The loader goes by name, and would hand that back without a word.
+# The loader knows libraries by name, so it would silently return the earlier build.
 _EARLIER_BUILD = "an earlier build of it is loaded already. Give this one a new name"
 
 
@@ -46,7 +46,7 @@ def check_not_replaced(process: Process, path: bytes) -> None:
 
 def load(stopped: Stopped, runtime: Runtime, path: bytes, image: list[tuple[int, bytes]]) -> int:
     """Return the library's load bias. `image` is what its constant segments should hold."""
-    memory, thread = Memory(stopped.process), _fit_thread(stopped, runtime)
+    memory, thread = Memory(stopped.process), _choose_thread(stopped, runtime)
     try:
         with stopped.calling_in_fork(thread) as caller:
             bias = _open(memory, caller, runtime, path)
@@ -78,8 +78,8 @@ def _open(memory: Memory, caller: Caller, runtime: Runtime, path: bytes) -> int:
     return int.from_bytes(caller.read(handle, memory.word_size), memory.process.arch.byte_order)
 
 
-def _fit_thread(stopped: Stopped, runtime: Runtime) -> Thread:
-    """One that is not half way through the loader or the allocator, which it would re-enter."""
+def _choose_thread(stopped: Stopped, runtime: Runtime) -> Thread:
+    """Choose a thread that is not inside the loader or the allocator, which `dlopen` re-enters."""
     process = stopped.process
     regions = process.regions()
 
@@ -87,9 +87,9 @@ def _fit_thread(stopped: Stopped, runtime: Runtime) -> Thread:
         region = holding(regions, address)
         return region.path if region else None
 
-    delicate = {file_at(address) for address in (*runtime, read_auxv(process).get(AT_BASE, 0))}
+    unsafe_files = {file_at(address) for address in (*runtime, read_auxv(process).get(AT_BASE, 0))}
     for thread in stopped.threads:
-        if file_at(thread.get(process.arch.pc)) not in delicate:
+        if file_at(thread.get(process.arch.pc)) not in unsafe_files:
             return thread
     for thread in stopped.threads:
         if stopped.is_waiting(thread):

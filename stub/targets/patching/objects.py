@@ -26,7 +26,7 @@ class Function(NamedTuple):
     body: range
     # Pieces and copies of it, by name, that are entered without passing its first instruction.
     parts: tuple[tuple[str, range], ...] = ()
-    # It only chooses, at load time, the code that stands for the name.
+    # Whether it is an ifunc resolver, which only chooses the real function at load time.
     is_resolver: bool = False
 
     @property
@@ -55,7 +55,7 @@ class ObjectFile:
             raise TargetError(f"{self.path} is not a shared library: build it with -shared -fPIC")
 
     def constant_segments(self) -> list[tuple[int, bytes]]:
-        """What loading leaves as it is in the file, with the file's own addresses."""
+        """The address and bytes of each segment that loading does not change, before relocation."""
         return [
             (segment.start, read_part(self._read, segment.offset, segment.file_size))
             for segment in read_segments(self._read, self._header)

@@ -22,12 +22,12 @@ _SS_FLAGS = 0x7FFFFFFE  # the bits that are clear in `ss_flags` for a stack in u
 class Code(NamedTuple):
     label: str
     extent: range
-    # Its first address is a function's, which is safe to go on from and is often on a stack.
+    # Whether it starts a function. That address on a stack is a pointer, and not a return address.
     is_entry: bool
 
 
 def code_of(label: str, extents: Sequence[range]) -> list[Code]:
-    """For a function's body and, after it, its parts."""
+    """Label a function's extents, of which the first is its body and the rest are its parts."""
     return [Code(label, extent, index == 0) for index, extent in enumerate(extents)]
 
 
@@ -58,7 +58,7 @@ def _describe(thread: Thread) -> str:
 
 
 def _return_addresses(process: Process, code: Code) -> range:
-    """The address past its end is mostly a pointer to the next function."""
+    """Where calls from the code can return. The address past its end counts only after a call."""
     instructions, extent = process.arch.instructions, code.extent
     first = extent.start + 1 if code.is_entry else extent.start
     for length in range(1, min(instructions.max_length, len(extent)) + 1):
@@ -78,7 +78,7 @@ def _words(thread: Thread) -> Iterator[Sequence[int]]:
     live = range(sp, home.stop if home else region.end if region else sp)
     words = _read(thread, live)
     yield words
-    # On another stack it has left frames at home, and there is no telling how deep they go.
+    # A thread on another stack has left frames of unknown depth on its own, so read all of that.
     if home is None or _is_signal_stack(words, live):
         yield from (_read(thread, each) for each in homes)
 

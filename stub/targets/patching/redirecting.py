@@ -20,7 +20,7 @@ _LONGEST_JUMP = 32
 
 
 def apply(stopped: Stopped, path: bytes, choices: Sequence[Choice]) -> list[Function]:
-    """Return the functions that have been replaced."""
+    """Redirect the chosen functions to the library at `path`, and return the old ones."""
     process = stopped.process
     path = os.path.abspath(path)  # the loader would search for a bare name
     ledger = read_ledger(process.regions(), process.read_memory)
@@ -52,7 +52,7 @@ def apply(stopped: Stopped, path: bytes, choices: Sequence[Choice]) -> list[Func
 
 
 def revert(stopped: Stopped, choices: Sequence[Choice]) -> list[Redirection]:
-    """The library stays loaded: the program may hold pointers into it."""
+    """Undo the chosen patches. The library stays loaded, as the program may point into it."""
     process = stopped.process
     ledger = read_ledger(process.regions(), process.read_memory)
     chosen = list(dict.fromkeys(_applied(choice, ledger) for choice in choices))

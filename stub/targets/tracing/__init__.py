@@ -30,7 +30,7 @@ class Tracepoint:
     at_step: Actions = field(default_factory=Actions)
     # False while more actions are to come.
     complete: bool = True
-    # The client's own account of it, kept for the next client.
+    # The text in which the client defined it, which is kept to be listed for the next client.
     description: list[tuple[bytes, bytes]] = field(default_factory=list)
 
 
@@ -40,7 +40,7 @@ class Variable(NamedTuple):
 
     @property
     def is_clock(self) -> bool:
-        """Known by its name, because to announce it would cost every connection a round trip."""
+        """We know the clock by its name. Announcing it would cost every connection a round trip."""
         return self.name == b"trace_timestamp"
 
 

@@ -1,4 +1,4 @@
-"""The trace buffer. Frames arrive in batches, and are told apart only when somebody looks."""
+"""The trace buffer. Frames arrive in batches, which are split up only when they are read."""
 
 from array import array
 from bisect import bisect_right

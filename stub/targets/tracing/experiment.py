@@ -27,7 +27,7 @@ class Instruments(Protocol):
 
 
 class Experiment:
-    """During a run, use it only within `held`."""
+    """During a run the process updates this too, so use it only inside `with held()`."""
 
     def __init__(self) -> None:
         self.buffer = TraceBuffer()

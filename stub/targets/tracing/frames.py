@@ -20,7 +20,7 @@ VALUE = struct.Struct("=Q")
 
 
 class Kind(IntEnum):
-    REGISTERS = 1  # the first so many, in gdb's order
+    REGISTERS = 1  # some number of registers, from the first, in gdb's order
     MEMORY = 2
     VARIABLE = 3
 
@@ -77,13 +77,13 @@ def padded(length: int) -> int:
 
 
 def general_registers(arch: Architecture) -> Sequence[Register]:
-    """On every CPU gdb numbers them first, and the PC last among them."""
+    """On every CPU, gdb numbers the general registers first, and the PC is the last of them."""
     registers = arch.register_file.registers
     return registers[: registers.index(arch.pc) + 1]
 
 
 def offsets(frames: bytes) -> Iterator[int]:
-    """Where each frame begins. The program can scribble on a ring, so no size is trusted."""
+    """Yield where each frame begins. The program can overwrite a ring, so sizes may be wrong."""
     offset = 0
     while offset + FRAME_HEADER.size <= len(frames):
         yield offset
