@@ -10,7 +10,6 @@ from typing import NoReturn
 from stub import diagnostics
 from stub.cli.meaning import inquiry_from, settings_from
 from stub.cli.options import build_parser
-from stub.cli.words import separate
 from stub.server.access import split_list
 from stub.server.address import StdioAddress
 from stub.server.front import Front, run_behind_front
@@ -33,7 +32,7 @@ def configure(arguments: Sequence[str]) -> Settings | Inquiry:
     """Read a command line and apply its debug switches. Exit with status 1 if it is wrong."""
     parser = build_parser()
     try:
-        words, operands = separate(parser, arguments)
+        words, operands = parser.separate(arguments)
         options = parser.parse_args(words)
         if options.selftest is not None:  # GDB's test suite looks for this line
             sys.exit("Selftests have been disabled for this build.")

@@ -1,7 +1,9 @@
 """The options, and the text of --help."""
 
 import argparse
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NoReturn
 
 from stub import __version__, diagnostics
@@ -32,10 +34,12 @@ def _table(title: str, choices: Mapping[str, str]) -> str:
 
 PACKET_TABLE = _table("Disableable packets:", PACKETS)
 MECHANISM_TABLE = _table("Mechanisms that --disable turns off:", MECHANISMS)
+# With these options no program is started, so options may follow the operands.
+_NO_ARGS = ("--attach", "--core=", "--monitor=")
 
 
 class Parser(argparse.ArgumentParser):
-    """Parses the options, after `words.separate` has split them from the program's arguments."""
+    """Tells the options from the program's own arguments as gdbserver does, and parses them."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -46,7 +50,7 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             add_help=False,
         )
-        self.takes_value: dict[str, bool] = {}
+        self._takes_value: dict[str, bool] = {}
         self._section: Any = self
 
     def error(self, message: str) -> NoReturn:
@@ -57,7 +61,7 @@ class Parser(argparse.ArgumentParser):
 
     def option(self, name: str, text: str, **how: Any) -> None:
         action = self._section.add_argument(name, help=text, **how)
-        self.takes_value[name] = action.nargs is None
+        self._takes_value[name] = action.nargs is None
 
     def switch(self, name: str, text: str) -> None:
         self.option(name, text, action="store_true")
@@ -70,16 +74,63 @@ class Parser(argparse.ArgumentParser):
     def repeatable(self, name: str, metavar: str, text: str, **how: Any) -> None:
         self.option(name, text, metavar=metavar, action="append", default=[], **how)
 
-    def complete(self, name: str) -> str:
-        """The option that `name` spells or abbreviates."""
-        if name in self.takes_value:
+    def separate(self, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Return the options, each as one word, and the operands: COMM, then PID or PROG ARGS."""
+        options: list[str] = []
+        operands: list[str] = []
+        words = iter(arguments)
+        for word in words:
+            if word == "--":
+                operands.extend(islice(words, 1))
+            elif word.startswith("-") and word != "-":
+                options.append(self._whole_option(word, words))
+            else:
+                operands.append(word)
+            if len(operands) == 2 and not any(each.startswith(_NO_ARGS) for each in options):
+                operands.extend(words)
+        return options, operands
+
+    def _whole_option(self, word: str, following: Iterator[str]) -> str:
+        name, equals, value = word.partition("=")
+        name = "--help" if name == "-h" else self._complete(name)
+        if value == "--":  # argparse would drop it
+            raise ValueError(f"{name} needs a value other than '--'")
+        if name == "--wrapper":
+            return f"{name}={_wrapper_words([value] if equals else [], following)}"
+        if equals:
+            return f"{name}={value}"
+        if not self._takes_value[name]:
             return name
-        matches = [option for option in self.takes_value if option.startswith(name)]
+        next_word = next(following, None)
+        if next_word is None and name == "--disable-packet":
+            print(PACKET_TABLE)
+            sys.exit(0)
+        if next_word is None or next_word.startswith("--"):
+            raise ValueError(f"{name} needs a value")
+        return f"{name}={next_word}"
+
+    def _complete(self, name: str) -> str:
+        """The option that `name` spells or abbreviates."""
+        if name in self._takes_value:
+            return name
+        matches = [option for option in self._takes_value if option.startswith(name)]
         if not matches:
             raise ValueError(f"unknown option '{name}'")
         if len(matches) > 1:
             raise ValueError(f"option '{name}' is ambiguous: it could be {', '.join(matches)}")
         return matches[0]
+
+
+def _wrapper_words(words: list[str], following: Iterator[str]) -> str:
+    """Take the words up to `--`, and join them with NUL, which no argument can contain."""
+    for word in following:
+        if word != "--":
+            words.append(word)
+        elif words:
+            return "\0".join(words)
+        else:
+            break
+    raise ValueError("--wrapper needs a command and then '--', as in: --wrapper env A=1 --")
 
 
 def build_parser() -> Parser:

@@ -1,7 +1,7 @@
-"""What a monitor command is, what it is given, and what it returns."""
+"""What a monitor command is, what it is given, and the reports and tables that it returns."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from stub.targets.api.target import Process, Target, Thread
 
 # gdb gives up after two seconds without a packet, so progress is shown twice as often.
 _PROGRESS_SECONDS = 1.0
+Row = Sequence[object]
 
 
 class CommandError(Exception):
@@ -64,3 +65,24 @@ class Command(NamedTuple):
     @property
     def usage(self) -> str:
         return f"{self.name} {self.arguments}".strip()
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def render(headings: Sequence[str], rows: Iterable[Row]) -> str:
+    cells = [list(map(_cell, row)) for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells)
+
+
+def records(headings: Sequence[str], rows: Iterable[Row]) -> list[dict[str, object]]:
+    """Give a table in the form for scripts, with one dictionary for each row."""
+    return [dict(zip(map(str.lower, headings), row, strict=True)) for row in rows]
+
+
+def listing(key: str, headings: Sequence[str], rows: Sequence[Row], if_empty: str) -> Report:
+    return Report(render(headings, rows) if rows else if_empty, {key: records(headings, rows)})

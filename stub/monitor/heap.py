@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stub.monitor.command import Command, CommandError, Context, Report
-from stub.monitor.table import render
+from stub.monitor.command import Command, CommandError, Context, Report, render
 from stub.targets import TargetError
 
 if TYPE_CHECKING:

@@ -4,11 +4,9 @@ import os
 import shlex
 from contextlib import AbstractContextManager
 
-from stub.monitor.command import Command, CommandError, Context, Report
-from stub.monitor.table import listing
+from stub.monitor.command import Command, CommandError, Context, Report, listing
 from stub.targets.api.target import refuse
-from stub.targets.patching import Stopped
-from stub.targets.patching.choices import Choice
+from stub.targets.patching import Choice, Stopped
 from stub.targets.patching.ledger import read_ledger
 
 _MOST_FUNCTIONS = 1000

@@ -2,8 +2,7 @@
 
 from textwrap import indent
 
-from stub.monitor.command import Command, CommandError, Context, Report
-from stub.monitor.table import records, render
+from stub.monitor.command import Command, CommandError, Context, Report, records, render
 from stub.targets.api.abilities import Counting
 from stub.targets.api.target import refuse
 

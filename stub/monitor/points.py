@@ -1,7 +1,6 @@
 """`monitor points` and `monitor tracepoints`."""
 
-from stub.monitor.command import Command, Context, Report
-from stub.monitor.table import listing
+from stub.monitor.command import Command, Context, Report, listing
 
 
 def _points(context: Context, _: str) -> Report:

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from stub.monitor.command import Command, Context, Report
+from stub.monitor.command import Command, Context, Report, render
 from stub.monitor.locks import Wait, cycles, futex_wait
-from stub.monitor.table import render
 from stub.targets import TargetError
 from stub.targets.api.activity import BlockedCall, Usage
 from stub.targets.loader.memory import Memory

@@ -2,13 +2,14 @@
 
 import os
 import pwd
-from collections.abc import Iterable, Mapping, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from pathlib import Path
 
 from stub.server.address import Address, TcpAddress
-from stub.server.routes import default_gateways
 
 Host = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -124,3 +125,21 @@ def _parse_user(name: str) -> int:
         return int(name) if name.isdecimal() else pwd.getpwnam(name).pw_uid
     except KeyError:
         raise ValueError(f"--allow-user: there is no user '{name}'; give a name or a uid") from None
+
+
+def default_gateways(tables: Path = Path("/proc/net")) -> list[Host]:
+    """The routers of the default routes. A container's published ports are reached from them."""
+    found: list[Host] = []
+    for _, _, gateway, _, _, _, _, mask, *_ in _rows(tables / "route"):
+        if mask == b"00000000":
+            found.append(IPv4Address(struct.pack("=I", int(gateway, 16))))
+    for _, prefix_length, _, _, gateway, *_ in _rows(tables / "ipv6_route"):
+        if prefix_length == b"00":
+            found.append(IPv6Address(int(gateway, 16)))
+    # A route straight onto a link, or one that rejects, has no router.
+    return [host for host in found if not host.is_unspecified]
+
+
+def _rows(table: Path) -> Iterator[list[bytes]]:
+    with suppress(FileNotFoundError):  # a kernel without this version of IP
+        yield from map(bytes.split, table.read_bytes().splitlines())

@@ -5,7 +5,7 @@ import math
 import select
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from stub import monitor
@@ -35,8 +35,7 @@ def answer(inquiry: Inquiry, front: Front) -> int:
     try:
         for line in inquiry.commands:
             monitor.find(line)  # a mistyped command must not stop the process
-        for report in _Visit(inquiry, front).reports():
-            reports.append(report)
+        _Visit(inquiry, front).run(reports.append)
     except (monitor.CommandError, TargetError) as error:
         warn(str(error))
         reports.append(monitor.Report("", {"error": str(error)}))
@@ -69,7 +68,7 @@ class _Visit:
         self._front = front
         self._target = _open_target(inquiry)
 
-    def reports(self) -> Iterator[monitor.Report]:
+    def run(self, keep: Callable[[monitor.Report], None]) -> None:
         *earlier, last = self._inquiry.commands
         with closing(self._target) as target:
             try:
@@ -77,10 +76,10 @@ class _Visit:
                 if self._inquiry.attach:
                     (target.starting or refuse(target, "attach")).attach(self._inquiry.attach)
                 for line in earlier:
-                    yield monitor.run(self._context(), line)
+                    keep(monitor.run(self._context(), line))
                 if self._inquiry.after:
                     self._let_run(self._inquiry.after)
-                yield monitor.run(self._context(), last)
+                keep(monitor.run(self._context(), last))
             finally:
                 for pid in list(target.processes):
                     with suppress(TargetError):  # it has been killed meanwhile

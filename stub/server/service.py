@@ -10,12 +10,16 @@ import trio
 from stub.diagnostics import announce_end, say, warn
 from stub.rsp.client import ServerState
 from stub.rsp.session import Session
-from stub.server.address import StdioAddress
+from stub.server.access import Access
+from stub.server.address import Address, SerialAddress, StdioAddress, TcpAddress, UnixAddress
 from stub.server.console import Console
-from stub.server.endpoints import open_endpoint
 from stub.server.front import ENDING_SIGNALS, Front
 from stub.server.link import Link, wait_and_advance, wait_while_sampling
+from stub.server.listeners import listen_tcp, listen_unix
+from stub.server.serial import SerialEndpoint
 from stub.server.settings import Settings
+from stub.server.socket_endpoint import SocketEndpoint
+from stub.server.stdio import StdioEndpoint
 from stub.server.transport import Connection, Endpoint, EndpointError, cancel_when_readable
 from stub.targets import TargetError
 from stub.targets.api.stops import ProcessEnded
@@ -35,6 +39,22 @@ def serve(settings: Settings, front: Front) -> int:
         warn(str(error))
         say("Exiting")
         return 1
+
+
+def open_endpoint(address: Address, access: Access) -> Endpoint:
+    """Bind or open at once, or raise EndpointError. Call this before launching a program."""
+    match address:
+        case TcpAddress():
+            listeners = listen_tcp(address)
+            port = listeners[0].getsockname()[1]
+            return SocketEndpoint(listeners, access, f"Listening on port {port}")
+        case UnixAddress(path):
+            listener, remove_file = listen_unix(path, access)
+            return SocketEndpoint([listener], access, f"Listening on {path}", remove_file)
+        case SerialAddress(device):
+            return SerialEndpoint(device)
+        case StdioAddress():
+            return StdioEndpoint()
 
 
 def _open_target(settings: Settings, console: Console, front: Front) -> Target:
@@ -68,25 +88,24 @@ class _Service:
         self._state.serves_again = not (settings.once or endpoint.is_stdio)
         self._stays_without_processes = settings.multi
         self._first_child: int | None = None
-        self._exit_status = 0
 
     async def run(self, front: Front) -> int:
+        status = 0
         wanted = [n for n in ENDING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
         with trio.open_signal_receiver(*wanted or [signal.SIGTERM]) as signals:
             try:
                 gc.freeze()  # so that no collection walks all that has been imported
                 self._start()
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._serve_then_cancel, nursery.cancel_scope)
-                    nursery.start_soon(
-                        cancel_when_readable, front.lifeline_fd, nursery.cancel_scope
-                    )
-                    self._exit_status = 128 + await anext(signals)
-                    nursery.cancel_scope.cancel()
+                    scope = nursery.cancel_scope
+                    nursery.start_soon(self._serve_then_cancel, scope)
+                    nursery.start_soon(cancel_when_readable, front.lifeline_fd, scope)
+                    status = 128 + await anext(signals)
+                    scope.cancel()
             finally:
                 self._leave_processes()
                 self._target.close()
-        return self._exit_status
+        return status
 
     def _start(self) -> None:
         target, settings = self._target, self._settings

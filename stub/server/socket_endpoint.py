@@ -55,8 +55,8 @@ class SocketEndpoint(Endpoint):
         self._listeners = listeners
         self._access = access
         self._before_close = before_close
-        self._silent = _WaitingRoom(MAX_SILENT)
-        self._queued = _WaitingRoom(MAX_QUEUED)
+        self._silent: list[trio.CancelScope] = []
+        self._queued: list[trio.CancelScope] = []
         self._warnings: set[str] = set()
 
     def _release(self) -> None:
@@ -108,7 +108,8 @@ class SocketEndpoint(Endpoint):
     async def _speaks_protocol(self, client: socket.socket) -> bool:
         verdict = None
         # Edge-triggered, because bytes that were only peeked at leave a socket readable.
-        with self._silent.seat(), _watch(client, select.EPOLLIN | select.EPOLLET) as arrivals:
+        events = select.EPOLLIN | select.EPOLLET
+        with _waiting_among(self._silent, MAX_SILENT), _watch(client, events) as arrivals:
             while verdict is None:
                 await trio.lowlevel.wait_readable(arrivals.fileno())
                 if arrivals.poll(0):
@@ -126,13 +127,13 @@ class SocketEndpoint(Endpoint):
             origin += f", port {client.getpeername()[1]}"
             for option in _TCP_OPTIONS:
                 client.setsockopt(*option)
-        with self._queued.seat() as waiting, _watch(client, 0) as departure:
+        with _waiting_among(self._queued, MAX_QUEUED) as waiting, _watch(client, 0) as departure:
             fd = client.detach()
             async with trio.open_nursery() as nursery:
                 # With nobody ahead of it, even a client that has finished sending is served.
                 if not channel.statistics().tasks_waiting_receive:
                     nursery.start_soon(cancel_when_readable, departure.fileno(), waiting)
-                await Connection(fd, fd, origin, None).hand_over(channel)
+                await Connection(fd, fd, origin).hand_over(channel)
                 waiting.cancel()
 
     def _warn_once(self, message: str) -> None:
@@ -144,23 +145,17 @@ class SocketEndpoint(Endpoint):
                 warn("further refusals are shown only under --debug=event-loop")
 
 
-class _WaitingRoom:
-    """Limits how many connections may wait. When it is full, the oldest wait is cancelled."""
-
-    def __init__(self, seats: int) -> None:
-        self._seats = seats
-        self._waits: list[trio.CancelScope] = []
-
-    @contextmanager
-    def seat(self) -> Iterator[trio.CancelScope]:
-        with trio.CancelScope() as wait:
-            self._waits.append(wait)
-            for old in self._waits[: -self._seats]:
-                old.cancel()
-            try:
-                yield wait
-            finally:
-                self._waits.remove(wait)
+@contextmanager
+def _waiting_among(waits: list[trio.CancelScope], limit: int) -> Iterator[trio.CancelScope]:
+    """Limit how many connections may wait. When there are too many, the oldest is cancelled."""
+    with trio.CancelScope() as wait:
+        waits.append(wait)
+        for old in waits[:-limit]:
+            old.cancel()
+        try:
+            yield wait
+        finally:
+            waits.remove(wait)
 
 
 @contextmanager

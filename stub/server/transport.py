@@ -5,6 +5,7 @@ import select
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 
 import trio
 
@@ -15,26 +16,24 @@ class EndpointError(Exception):
     """COMM cannot be opened. The message gives the cause and the cure."""
 
 
+@dataclass(eq=False)
 class Connection:
     """The non-blocking descriptors of one client, from which nothing has been read yet."""
 
-    def __init__(
-        self, read_fd: int, write_fd: int, origin: str, before_close: Callable[[], None] | None
-    ) -> None:
-        self.read_fd = read_fd
-        self.write_fd = write_fd
-        self.closed = False
-        self._origin = origin
-        self._before_close = before_close
+    read_fd: int
+    write_fd: int
+    origin: str
+    before_close: Callable[[], None] | None = None
+    closed: bool = False
 
     def announce(self) -> None:
-        say(f"Remote debugging {self._origin}")
+        say(f"Remote debugging {self.origin}")
 
     def close(self) -> None:
         if not self.closed:
             self.closed = True
-            if self._before_close:
-                self._before_close()
+            if self.before_close:
+                self.before_close()
             for fd in {self.read_fd, self.write_fd}:
                 os.close(fd)
 

@@ -14,7 +14,7 @@ from trio.testing import wait_all_tasks_blocked
 
 from stub.server.access import build_access
 from stub.server.address import parse_address
-from stub.server.endpoints import open_endpoint
+from stub.server.service import open_endpoint
 from stub.server.socket_endpoint import MAX_SILENT, MAX_WARNINGS, opens_like_protocol
 from stub.server.transport import EndpointError
 
@@ -401,7 +401,7 @@ def test_a_bad_device(device, cause):
 ECHO_SERVER = """
 import os, subprocess, sys, trio
 from stub.cli import configure
-from stub.server.endpoints import open_endpoint
+from stub.server.service import open_endpoint
 from stub.server.transport import EndpointError
 
 async def echo(endpoint):

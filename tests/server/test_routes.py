@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from stub.server.routes import default_gateways
+from stub.server.access import default_gateways
 
 ROUTES = """\
 link add near up type veth peer name far

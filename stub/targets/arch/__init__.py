@@ -1,12 +1,11 @@
 """One record per CPU. Nothing outside this package asks which CPU it is on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from stub.targets.arch.instructions import InstructionSet
-from stub.targets.arch.linkage import Linkage
 from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import RawMemory, Register, RegisterFile, RegisterValues
 from stub.targets.arch.triggers import TriggerModel
@@ -66,6 +65,32 @@ class TrapAbi:
     trap_code: int = TRAP_BRKPT
     # How far past a trap instruction the PC is when the thread stops.
     pc_advance: int = 0
+
+
+class Linkage(NamedTuple):
+    """How a CPU calls a function, and how a live patch redirects one function to another."""
+
+    # `e_machine` in the header of an ELF file.
+    machine: int
+    # The registers that take a function's first arguments. The others go on the stack.
+    arguments: tuple[Register, ...]
+    # The register that takes the return address, or None if that goes on the stack.
+    link: Register | None
+    # The shortest code for a jump from one address to another, at a function's entry.
+    # It branches once, and changes only registers that no call preserves or passes anything in.
+    jump: Callable[[int, int], bytes]
+    # The shortest form of that jump reaches at least this many bytes in both directions.
+    near_reach: int
+    # Maps each instruction that marks a valid target of indirect calls to the one to put there.
+    landings: Mapping[bytes, bytes]
+    # Bits of a status register that must be clear when a function is entered.
+    cleared: tuple[Register, int] | None = None
+    # The bits of a saved return address that are not a pointer-authentication signature.
+    address_mask: int = (1 << 64) - 1
+
+    def landing(self, code: bytes) -> bytes:
+        """What must precede a jump that overwrites the function which starts with `code`."""
+        return next((new for old, new in self.landings.items() if code.startswith(old)), b"")
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,12 +37,22 @@ def host_architecture() -> Architecture:
 
 def architecture_for(probe: Probe) -> Architecture:
     """The architecture of the stopped thread whose regsets `probe` reads."""
-    return _known(_package().architecture_for(probe), probe)
+    if architecture := _package().architecture_for(probe):
+        return architecture
+    raise UnsupportedCpu(
+        f"the program runs in an unknown mode of this {os.uname().machine} CPU"
+        f" ({len(probe(NT_PRSTATUS) or b'')} bytes of general registers)"
+    )
 
 
 def saved_architecture(probe: Probe) -> Architecture:
     """The architecture of the core file whose notes `probe` reads."""
-    return _known(_package().saved_architecture(probe), probe)
+    if architecture := _package().saved_architecture(probe):
+        return architecture
+    raise UnsupportedCpu(
+        f"Cannot use the core file: no mode of this CPU has {len(probe(NT_PRSTATUS) or b'')} bytes"
+        " of general registers. The gcore of a gdb on another kind of CPU may have cut them short"
+    )
 
 
 def refuse_foreign(cpu: str) -> None:
@@ -50,15 +60,6 @@ def refuse_foreign(cpu: str) -> None:
     ours = os.uname().machine
     if cpu != ours and (cpu, ours) != ("i386", "x86_64"):
         raise ValueError(f"it is from another kind of CPU, {cpu}, and this machine is {ours}")
-
-
-def _known(architecture: Architecture | None, probe: Probe) -> Architecture:
-    if architecture:
-        return architecture
-    raise UnsupportedCpu(
-        f"the program runs in an unknown mode of this {os.uname().machine} CPU"
-        f" ({len(probe(NT_PRSTATUS) or b'')} bytes of general registers)"
-    )
 
 
 def _package() -> _CpuPackage:

@@ -1,10 +1,11 @@
 """What trapline needs to know about a machine instruction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 # The value of a register, by the name it has in the register file.
 RegisterReader = Callable[[str], int]
+_Test = Callable[[bytes], bool]
 
 # How many bytes of code to pass to `past_write` and to `step_targets`.
 LOOKBACK = 64
@@ -52,7 +53,10 @@ class InstructionSet(Protocol):
         A sequence from a load-exclusive to its store-exclusive is one step, because a stop
         inside makes the store fail. `code` holds LOOKAHEAD bytes, where there are so many.
         """
-        return None
+        return _sequence_exits(self, code, pc) if self.is_load_exclusive(code) else None
+
+    def is_load_exclusive(self, code: bytes) -> bool:
+        return False
 
     def is_store_exclusive(self, code: bytes) -> bool:
         return False
@@ -70,3 +74,40 @@ class InstructionSet(Protocol):
         and misses a call's push. A CPU that stops before a watched access has no need of this.
         """
         return None
+
+
+def is_in_sequence(instructions: Sequence[bytes], is_load: _Test, is_store: _Test) -> bool:
+    """Whether the first instruction is a load-exclusive, or precedes the store that follows one."""
+    exclusives = (each for each in instructions if is_load(each) or is_store(each))
+    return is_load(instructions[0]) or is_store(next(exclusives, b""))
+
+
+def _sequence_exits(instructions: InstructionSet, code: bytes, pc: int) -> list[int] | None:
+    """The addresses at which control leaves the exclusive sequence that begins `code`.
+
+    A sequence consists of every instruction on a path from the load to a store. They need not be
+    adjacent, because compilers put the code for a failed comparison between them.
+    """
+    successors = _successors(instructions, code, pc)
+    inside = {at for at in successors if instructions.is_store_exclusive(code[at - pc :])}
+    while leading := {at for at, to in successors.items() if to & inside} - inside:
+        inside |= leading
+    return sorted({to for at in inside for to in successors[at]} - inside) or None
+
+
+def _successors(instructions: InstructionSet, code: bytes, pc: int) -> dict[int, set[int]]:
+    """Map each instruction to those that can follow it, up to a store, load or indirect jump."""
+    successors: dict[int, set[int]] = {}
+    pending = {pc}
+    while pending:
+        at = pending.pop()
+        rest = code[at - pc :] if at >= pc else b""
+        flow = instructions.flow(rest, at)
+        if flow is None or flow.opaque or (at != pc and instructions.is_load_exclusive(rest)):
+            continue
+        successors[at] = {at + flow.length} if flow.falls_through else set()
+        if flow.target is not None:
+            successors[at].add(flow.target)
+        if not instructions.is_store_exclusive(rest):
+            pending |= successors[at] - successors.keys()
+    return successors

@@ -44,7 +44,11 @@ def decode(code: bytes, tracing: bool = False) -> Program:
         raise BytecodeError("the expression is empty")
     if len(code) > MAX_LENGTH:
         raise BytecodeError(f"the expression has {len(code)} bytes: the limit is {MAX_LENGTH}")
-    encoded = _split(code, UNSUPPORTED if tracing else UNSUPPORTED_IN_BREAKPOINTS)
+    unsupported = UNSUPPORTED if tracing else UNSUPPORTED_IN_BREAKPOINTS
+    encoded, offset = {}, 0
+    while offset < len(code):
+        encoded[offset] = _parse(code, offset, _opcode(code[offset], offset, unsupported))
+        offset = encoded[offset].end
     depths = _stack_depths(encoded)
     indices = {offset: index for index, offset in enumerate(sorted(depths))}
     instructions = []
@@ -53,15 +57,6 @@ def decode(code: bytes, tracing: bool = False) -> Program:
         operand = indices[operand] if op in JUMPS else operand
         instructions.append(Instruction(op, operand, depths[offset], text))
     return Program(tuple(instructions), max(depths.values()))
-
-
-def _split(code: bytes, unsupported: Mapping[int, str]) -> dict[int, _Encoded]:
-    encoded = {}
-    offset = 0
-    while offset < len(code):
-        encoded[offset] = _parse(code, offset, _opcode(code[offset], offset, unsupported))
-        offset = encoded[offset].end
-    return encoded
 
 
 def _parse(code: bytes, offset: int, op: Op) -> _Encoded:

@@ -66,18 +66,11 @@ def _binary(function: Callable[[int, int], int], _: Instruction) -> _Step:
     return step
 
 
-def _unary(function: Callable[[int], int], _: Instruction) -> _Step:
-    def step(stack: list[int], machine: Machine) -> None:
-        stack[-1] = function(stack[-1]) & _MASK
-
-    return step
-
-
-def _extend(function: Callable[[int, int], int], instruction: Instruction) -> _Step:
-    bits = instruction.operand
+def _unary(function: Callable[[int, int], int], instruction: Instruction) -> _Step:
+    operand = instruction.operand
 
     def step(stack: list[int], machine: Machine) -> None:
-        stack[-1] = function(stack[-1], bits) & _MASK
+        stack[-1] = function(stack[-1], operand) & _MASK
 
     return step
 
@@ -186,10 +179,10 @@ _BUILDERS: dict[Op, Callable[[Instruction], _Step]] = {
     **{op: partial(_tracing, act) for op, act in _TRACING.items()},
     **dict.fromkeys(CONSTANT_SIZES, _constant),
     **dict.fromkeys(REFERENCE_SIZES, _reference),
-    Op.LOG_NOT: partial(_unary, lambda value: 0 if value else 1),
-    Op.BIT_NOT: partial(_unary, operator.invert),
-    Op.EXT: partial(_extend, signed),
-    Op.ZERO_EXT: partial(_extend, low_bits),
+    Op.LOG_NOT: partial(_unary, lambda value, _: 0 if value else 1),
+    Op.BIT_NOT: partial(_unary, lambda value, _: ~value),
+    Op.EXT: partial(_unary, signed),
+    Op.ZERO_EXT: partial(_unary, low_bits),
     Op.REG: _register,
     Op.DUP: _pick,
     Op.PICK: _pick,

@@ -6,13 +6,15 @@ from bisect import bisect_right
 from collections.abc import Mapping
 
 from stub.targets import TargetError
-from stub.targets.core.builds import FIRST_PAGE, fingerprint, segments_in
 from stub.targets.core.dump import Dump, FileMapping
-from stub.targets.elf.headers import PT_LOAD
+from stub.targets.elf import BadElf
+from stub.targets.elf.headers import PT_LOAD, PT_NOTE, Segment, read_header, read_segments
 from stub.targets.formats.maps import Region
 from stub.targets.spans import holding
 
 _MAX_OFFSET = 1 << 62
+# The first page of a mapped ELF file is in a core, even where the rest is left out.
+_FIRST_PAGE = 4096
 
 
 class CoreMemory:
@@ -80,8 +82,8 @@ class CoreMemory:
         """Why a mapped file cannot stand in for what the core omits. Empty if it can."""
         if path not in self._problems:
             try:
-                now, then = self._read_file(path, 0, FIRST_PAGE), self.saved_head(path)
-                same = not then or fingerprint(now) == fingerprint(then)
+                now, then = self._read_file(path, 0, _FIRST_PAGE), self.saved_head(path)
+                same = not then or _fingerprint(now) == _fingerprint(then)
                 self._problems[path] = "" if same else "is not the build that the process ran"
             except OSError as error:
                 self._problems[path] = f"cannot be read: {error.strerror}"
@@ -90,10 +92,10 @@ class CoreMemory:
     def saved_head(self, path: bytes) -> bytes:
         """The first page of a mapped ELF file, if the core has it."""
         load = holding(self._dump.loads, self._heads.get(path, -1))
-        if not load or load.start != self._heads[path] or load.file_size < FIRST_PAGE:
+        if not load or load.start != self._heads[path] or load.file_size < _FIRST_PAGE:
             return b""
-        page = os.pread(self._dump.descriptor, FIRST_PAGE, load.offset)
-        return page if segments_in(page) else b""
+        page = os.pread(self._dump.descriptor, _FIRST_PAGE, load.offset)
+        return page if _segments_in(page) else b""
 
     def mapping_at(self, address: int) -> FileMapping | None:
         return holding(self._dump.files, address)
@@ -118,7 +120,26 @@ class CoreMemory:
 
     def _rights_in_file(self, mapping: FileMapping) -> int:
         """Use the rights of the last segment starting in or before the mapping's first page."""
-        segments = segments_in(self.saved_head(mapping.path))
+        segments = _segments_in(self.saved_head(mapping.path))
         limit = mapping.offset + mmap.PAGESIZE
         loads = [s for s in segments if s.type == PT_LOAD and s.offset < limit]
         return loads[-1].protection & ~mmap.PROT_WRITE if loads else mmap.PROT_READ
+
+
+def _segments_in(page: bytes) -> list[Segment]:
+    """The segments of the file that starts with this page, or none if it is not an ELF file."""
+
+    def read(offset: int, length: int) -> bytes:
+        return page[offset : offset + length]
+
+    try:
+        return read_segments(read, read_header(read))
+    except BadElf:
+        return []
+
+
+def _fingerprint(page: bytes) -> tuple[list[Segment], list[bytes]]:
+    """Identify a build by its layout and its build id, which `strip` does not change."""
+    segments = _segments_in(page)
+    held = (page[s.offset : s.offset + s.file_size] for s in segments if s.type == PT_NOTE)
+    return [segment for segment in segments if segment.type == PT_LOAD], list(held)

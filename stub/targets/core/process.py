@@ -9,26 +9,14 @@ from stub.diagnostics import warn
 from stub.targets import TargetError
 from stub.targets.api.activity import BlockedCall, call_in_registers
 from stub.targets.api.requests import ThreadId
-from stub.targets.arch import Architecture
-from stub.targets.arch.host import UnsupportedCpu, saved_architecture
-from stub.targets.arch.registers import NT_PRSTATUS, Register
+from stub.targets.arch.host import saved_architecture
+from stub.targets.arch.registers import Register
 from stub.targets.core.dump import NT_SIGINFO, Dump, SavedThread
 from stub.targets.core.files import CoreFiles
 from stub.targets.core.memory import CoreMemory
 from stub.targets.formats.maps import Region, format_maps
-from stub.targets.loader.auxv import AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR, read_auxv
 from stub.targets.loader.libraries import first_export, loaded_files
-from stub.targets.loader.memory import Memory
-
-
-def _architecture(notes: dict[int, bytes]) -> Architecture:
-    try:
-        return saved_architecture(notes.get)
-    except UnsupportedCpu:
-        raise TargetError(
-            f"Cannot use the core file: no mode of this CPU has {len(notes[NT_PRSTATUS])} bytes of"
-            " general registers. The gcore of a gdb on another kind of CPU may have cut them short"
-        ) from None
+from stub.targets.loader.memory import AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR, Memory, read_auxv
 
 
 class CoreProcess:
@@ -40,7 +28,7 @@ class CoreProcess:
         self.name = dump.name
         # Some regsets are saved only for the threads that have used them.
         notes = {kind: note for each in dump.threads[::-1] for kind, note in each.notes.items()}
-        self.arch = _architecture(notes)
+        self.arch = saved_architecture(notes.get)
         self.threads = {saved.tid: CoreThread(self, saved) for saved in dump.threads}
         self._dump = dump
         self._memory = CoreMemory(dump)

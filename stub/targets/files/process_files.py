@@ -4,13 +4,15 @@ import errno
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from stub.targets.files.mapped_files import MappedFiles
 from stub.targets.files.paths import resolve_in_root
+from stub.targets.formats.maps import parse_maps
 
 _PROCESS_PATH = re.compile(rb"/+proc/+(?:[0-9]+|(self|thread-self))(?=/|$)")
+_DELETED = b" (deleted)"
 # A FIFO or a device must not hold up the server, nor a terminal become its own.
 _ALWAYS = os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
 _CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -103,9 +105,12 @@ class ProcessFiles:
 
 
 class _ProcessView:
+    """Finds the files of one process. /proc can open a mapped one even after it is deleted."""
+
     def __init__(self, proc_dir: Callable[[], str]) -> None:
         self._proc_dir = proc_dir
-        self._mapped = MappedFiles(proc_dir)
+        self._ranges: dict[bytes, bytes] = {}
+        self._usage = b""
 
     def locate(self, path: bytes, follow: bool, as_mapped: bool, held: ExitStack) -> _Place:
         directory = self._proc_dir()
@@ -120,23 +125,54 @@ class _ProcessView:
             return _Place(path, follow)
         if not shares_root:
             return self._locate_in_root(directory, path, follow, as_mapped, held)
-        link = self._mapped.deleted(os.path.realpath(path)) if as_mapped else None
+        link = self._deleted(os.path.realpath(path)) if as_mapped else None
         return _Place(link or path, follow)
 
     def _locate_in_root(
         self, directory: str, path: bytes, follow: bool, as_mapped: bool, held: ExitStack
     ) -> _Place:
         root = os.readlink(os.fsencode(directory) + b"/root").rstrip(b"/")
-        if path.startswith(root + b"/") and path in self._mapped:
+        if path.startswith(root + b"/") and {path, path + _DELETED} & self._mapped_ranges().keys():
             path = path.removeprefix(root)  # the client took it from /proc
         # Look for a deleted file by its plain name first, because its directory may be gone too.
-        if as_mapped and path.startswith(b"/") and (link := self._mapped.deleted(root + path)):
+        if as_mapped and path.startswith(b"/") and (link := self._deleted(root + path)):
             return _Place(link, True)
         parent, name = held.enter_context(resolve_in_root(directory, path, follow))
         real_path = os.path.join(os.readlink(b"/proc/self/fd/%d" % parent), name)
-        if as_mapped and (link := self._mapped.deleted(real_path)):
+        if as_mapped and (link := self._deleted(real_path)):
             return _Place(link, True)
         return _Place(name, False, parent)
+
+    def _deleted(self, path: bytes) -> bytes | None:
+        """A link to the mapped file that once had this path, if it has lost it.
+
+        The path is as /proc shows it to trapline: with the directory of a chroot in front.
+        """
+        name = path.removesuffix(_DELETED)
+        ranges = self._mapped_ranges()
+        mapping = ranges.get(path) or ranges.get(name) or ranges.get(name + _DELETED)
+        if mapping is None:
+            return None
+        directory = os.fsencode(self._proc_dir())
+        # Only root may open map_files, while any tracer may open exe.
+        for link in (directory + b"/exe", directory + b"/map_files/" + mapping):
+            with suppress(FileNotFoundError, PermissionError):
+                if os.readlink(link) == name + _DELETED:
+                    return link
+        return None
+
+    def _mapped_ranges(self) -> dict[bytes, bytes]:
+        """The maps are long, so read them again only when the memory counters have moved."""
+        directory = Path(self._proc_dir())
+        usage = (directory / "statm").read_bytes()
+        if usage != self._usage:
+            with suppress(OSError):  # the thread has just gone
+                self._ranges = {
+                    region.path.replace(b"\\012", b"\n"): b"%x-%x" % (region.start, region.end)
+                    for region in parse_maps((directory / "maps").read_bytes())
+                }
+                self._usage = usage
+        return self._ranges
 
 
 def _shares_root(directory: str) -> bool:

@@ -6,7 +6,7 @@ caches and mapped blocks, so the place where each thread stands is needed too.
 
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from mmap import PROT_EXEC
@@ -16,7 +16,7 @@ from stub.targets.api.target import Thread
 from stub.targets.heap.arenas import Arena
 from stub.targets.heap.layout import HeapMemory
 from stub.targets.heap.library import Libc
-from stub.targets.loader.auxv import AT_SYSINFO_EHDR
+from stub.targets.loader.memory import AT_SYSINFO_EHDR
 from stub.targets.spans import holding, span
 
 _ENTRIES = ("malloc", "free", "calloc", "realloc", "memalign", "posix_memalign", "malloc_trim")
@@ -100,14 +100,10 @@ class Activity:
         callers = links or stack[: 4 if in_vdso else 1]
         if (in_vdso or region in self._libc.regions) and any(map(self._in_code, callers)):
             return True
-        return any(self._interrupted_places(links + stack))
-
-    def _interrupted_places(self, stack: list[int]) -> Iterator[int]:
-        """Addresses in malloc that a signal frame holds."""
-        reach = _SIGNAL_FRAME_REACH // self._memory.word_size
-        for index, word in enumerate(stack):
-            if self._in_code(word) and any(map(self._is_trampoline, stack[:index][-reach:])):
-                yield word
+        # A signal frame may hold an address in malloc, after the handler's return address.
+        words, reach = links + stack, _SIGNAL_FRAME_REACH // memory.word_size
+        places = (index for index, word in enumerate(words) if self._in_code(word))
+        return any(any(map(self._is_trampoline, words[:index][-reach:])) for index in places)
 
     def _is_trampoline(self, address: int) -> bool:
         """Whether a return to this address makes a system call at once, as sigreturn's does."""

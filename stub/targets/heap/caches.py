@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from stub.targets import TargetError
 from stub.targets.api.target import Thread
-from stub.targets.heap.blocks import Blocks
 from stub.targets.heap.damage import Damage
 from stub.targets.heap.layout import ALIGNMENT, HeapMemory
 from stub.targets.heap.library import Libc
+from stub.targets.heap.segments import Blocks
 from stub.targets.loader.tls import tls_address
 
 # How many bytes of thread-local storage to search. A static program's variables precede libc's.

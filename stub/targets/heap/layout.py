@@ -6,8 +6,7 @@ from typing import Literal
 
 from stub.targets import TargetError
 from stub.targets.api.target import Process
-from stub.targets.loader.auxv import AT_PAGESZ, read_auxv
-from stub.targets.loader.memory import Memory
+from stub.targets.loader.memory import AT_PAGESZ, Memory, read_auxv
 from stub.targets.spans import holding
 
 OLDEST_GLIBC, NEWEST_GLIBC = (2, 35), (2, 41)

@@ -63,7 +63,7 @@ class LeakSearch:
         for data in self._read(roots.data):
             graph.mark(graph.numbers(graph.candidates(data)), self._unreached)
         for data in self._read(roots.stacks):
-            words = list(self._without_headers(graph.candidates(data)))
+            words = self._without_headers(graph.candidates(data))
             graph.mark(graph.numbers(words), self._unreached)
 
     def _without_headers(self, words: Iterable[int]) -> Iterator[int]:

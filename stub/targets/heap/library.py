@@ -9,11 +9,10 @@ from stub.targets import TargetError
 from stub.targets.elf.headers import PT_INTERP
 from stub.targets.formats.maps import Region
 from stub.targets.heap.layout import NEWEST_GLIBC, OLDEST_GLIBC, HeapMemory
-from stub.targets.loader.auxv import AT_ENTRY
-from stub.targets.loader.facts import file_facts
 from stub.targets.loader.image import main_image
 from stub.targets.loader.libraries import Library, first_export, loaded_files
-from stub.targets.loader.symbols import ExportedSymbols, Symbol
+from stub.targets.loader.memory import AT_ENTRY
+from stub.targets.loader.symbols import ExportedSymbols, Symbol, file_facts
 from stub.targets.spans import holding
 
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from stub.targets.heap.arenas import Arena
-from stub.targets.heap.blocks import Blocks
 from stub.targets.heap.caches import Cache
 from stub.targets.heap.damage import MOST_DAMAGE, Damage, Kind, bad_header, bad_word
 from stub.targets.heap.layout import ALIGNMENT, BINS, CACHE_BINS, HeapMemory
+from stub.targets.heap.segments import Blocks
 
 _FIRST_LARGE_BIN = 64
 # A single link is stored XORed with its own address, shifted by this much.

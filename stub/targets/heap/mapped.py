@@ -97,9 +97,8 @@ def check_mapped(
         written = memory.peek(block, -2) or memory.size_word(block)
         exact = span.stop - start == lacking
         if exact or (start in mapped and written):
-            suspects.append(
-                (0 if exact else 1, block, mapped[start].first if start in mapped else None)
-            )
+            culprit = mapped[start].first if start in mapped else None
+            suspects.append((0 if exact else 1, block, culprit))
     why = "but malloc counts one more mapped block, and this is its place"
     damage = [bad_header(memory, b, by, why) for _, b, by in sorted(suspects)[:missing]]
     detail = (

@@ -9,7 +9,7 @@ from stub.targets.formats.maps import Region
 from stub.targets.heap.layout import HeapMemory
 from stub.targets.heap.mapped import is_anonymous
 from stub.targets.heap.survey import Survey
-from stub.targets.loader.auxv import AT_RANDOM
+from stub.targets.loader.memory import AT_RANDOM
 from stub.targets.spans import bounds, holding, span, subtract
 
 _THREAD_DESCRIPTIONS = (

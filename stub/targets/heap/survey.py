@@ -10,14 +10,13 @@ from stub.targets.api.target import Process, Thread
 from stub.targets.heap import Progress
 from stub.targets.heap.activity import Activity
 from stub.targets.heap.arenas import Arena, find_arenas
-from stub.targets.heap.blocks import Blocks
 from stub.targets.heap.caches import find_caches
 from stub.targets.heap.damage import MOST_DAMAGE, Damage, Kind
 from stub.targets.heap.layout import HeapMemory, align
 from stub.targets.heap.library import Libc
 from stub.targets.heap.lists import FreeLists, single_link
 from stub.targets.heap.mapped import check_mapped, find_mapped, unclaimed
-from stub.targets.heap.segments import Segment, main_segment, thread_segments
+from stub.targets.heap.segments import Blocks, Segment, main_segment, thread_segments
 from stub.targets.heap.walk import MissingMemory, Walk
 
 _LIBC_VARIABLES = 1 << 16
@@ -27,7 +26,7 @@ class Verdict(NamedTuple):
     damage: list[Damage]
     # The parts that malloc has half changed, so that nothing can be said of them.
     unjudged: list[str]
-    is_partial: bool = False
+    is_partial: bool
 
 
 class Survey:
@@ -59,27 +58,32 @@ class Survey:
         self.free_lists = lists.holder
 
     def verdict(self) -> Verdict:
-        activity, verdict = self.activity, Verdict([], [])
-
-        def judge(damage: list[Damage], part: str, is_changing: bool) -> None:
+        damage: list[Damage] = []
+        unjudged: list[str] = []
+        for part, found, is_changing in self._damaged_parts():
             if is_changing:
-                verdict.unjudged.append(part)
+                unjudged.append(part)
             else:
-                verdict.damage.extend(damage)
+                damage += found
+        if damage and self.memory.gap:
+            raise TargetError(f"the heap cannot be judged: {self.memory.gap}")
+        listed = _first_for_each_block(damage)[:MOST_DAMAGE]
+        return Verdict(listed, unjudged, is_partial=len(damage) >= MOST_DAMAGE)
 
+    def _damaged_parts(self) -> Iterator[tuple[str, list[Damage], bool]]:
+        """Yield each part's name, its damage, and whether malloc may be changing it."""
+        activity = self.activity
+        changing = [a for a in self.arenas if a.damage and activity.is_changing(a)]
         for arena in self.arenas:
             if arena.damage:
-                judge(arena.damage, f"the arena at {arena.address:#x}", activity.is_changing(arena))
+                yield f"the arena at {arena.address:#x}", arena.damage, arena in changing
         for cache in self._caches:
             if cache.damage:
-                changing = cache.thread in activity.inside or self._walk_is_in_doubt()
-                judge(cache.damage, f"thread {cache.thread.id.tid}'s cache", changing)
+                # A cache holds blocks of any arena, so one changing arena puts them all in doubt.
+                in_doubt = bool(changing) or cache.thread in activity.inside
+                yield f"thread {cache.thread.id.tid}'s cache", cache.damage, in_doubt
         if damage := check_mapped(self.memory, self._parameters, self._segments):
-            judge(damage, "the mapped blocks", bool(activity.inside))
-        if verdict.damage and self.memory.gap:
-            raise TargetError(f"the heap cannot be judged: {self.memory.gap}")
-        listed = _first_for_each_block(verdict.damage)[:MOST_DAMAGE]
-        return Verdict(listed, verdict.unjudged, is_partial=len(verdict.damage) >= MOST_DAMAGE)
+            yield "the mapped blocks", damage, bool(activity.inside)
 
     def has_cache_mark(self, block: int) -> bool:
         """The cache of a thread that is exiting, or that a fork left behind, is in no list."""
@@ -96,10 +100,6 @@ class Survey:
         """The words in libc's data, and in the zero-filled variables that follow it."""
         data = [region for region in self.libc.regions if region.protection & PROT_WRITE][-1]
         return set(self.memory.words(data.start, data.end - data.start + _LIBC_VARIABLES))
-
-    def _walk_is_in_doubt(self) -> bool:
-        """A cache holds blocks of any arena, so one changing arena puts them all in doubt."""
-        return any(arena.damage and self.activity.is_changing(arena) for arena in self.arenas)
 
     def _walk_arenas(self) -> None:
         main, *others = self.arenas

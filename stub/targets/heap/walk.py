@@ -6,16 +6,10 @@ Every step moves forward, so the walk ends whatever the heap holds.
 from collections.abc import Callable
 
 from stub.targets import TargetError
+from stub.targets.heap import layout
 from stub.targets.heap.arenas import Arena
 from stub.targets.heap.damage import MOST_DAMAGE, Kind, bad_header, bad_word
-from stub.targets.heap.layout import (
-    ALIGNMENT,
-    FLAGS,
-    OTHER_ARENA,
-    PREVIOUS_IN_USE,
-    WINDOW,
-    HeapMemory,
-)
+from stub.targets.heap.layout import ALIGNMENT, FLAGS, PREVIOUS_IN_USE, WINDOW, HeapMemory
 from stub.targets.heap.segments import Segment
 
 # This many valid headers in a row are taken for blocks, and not for the program's data.
@@ -28,7 +22,7 @@ class Walk:
         self._arena = arena
         self._segment = segment
         self._blocks = segment.blocks
-        allowed_flags = PREVIOUS_IN_USE if arena.is_main else PREVIOUS_IN_USE | OTHER_ARENA
+        allowed_flags = PREVIOUS_IN_USE if arena.is_main else PREVIOUS_IN_USE | layout.OTHER_ARENA
         self._forbidden = (ALIGNMENT - 1) & ~allowed_flags
         top = arena.top or 0
         self._top = top if segment.first <= top < segment.end else None

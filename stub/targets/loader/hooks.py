@@ -7,11 +7,10 @@ from stub.targets import TargetError
 from stub.targets.api.target import Process
 from stub.targets.elf.headers import PT_DYNAMIC, PT_INTERP
 from stub.targets.formats.maps import Region
-from stub.targets.loader.auxv import AT_BASE, AT_ENTRY, read_auxv
-from stub.targets.loader.facts import file_facts
 from stub.targets.loader.image import DT_SONAME, debug_slot, dynamic_entries, image_at, main_image
-from stub.targets.loader.memory import Memory
-from stub.targets.loader.rendezvous import read_rendezvous
+from stub.targets.loader.libraries import read_rendezvous
+from stub.targets.loader.memory import AT_BASE, AT_ENTRY, Memory, read_auxv
+from stub.targets.loader.symbols import file_facts
 from stub.targets.spans import holding
 
 # musl's loader is its libc, where users do set breakpoints: so it counts as a library.

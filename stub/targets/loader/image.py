@@ -7,8 +7,7 @@ from stub.targets import TargetError
 from stub.targets.elf import BadElf, headers
 from stub.targets.elf.headers import PT_DYNAMIC, PT_LOAD, PT_PHDR, Header
 from stub.targets.formats.maps import Region
-from stub.targets.loader.auxv import AT_ENTRY, AT_PAGESZ, AT_PHDR, AT_PHNUM, read_auxv
-from stub.targets.loader.memory import Memory
+from stub.targets.loader.memory import AT_ENTRY, AT_PAGESZ, AT_PHDR, AT_PHNUM, Memory, read_auxv
 from stub.targets.spans import holding
 
 DT_HASH = 4

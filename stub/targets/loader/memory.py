@@ -1,4 +1,4 @@
-"""Typed reads of a process's memory, in its own word size and byte order."""
+"""Typed reads of a process's memory and of its auxiliary vector, in its own word size."""
 
 import struct
 from itertools import takewhile
@@ -7,6 +7,15 @@ from stub.targets import TargetError
 from stub.targets.api.target import Process
 
 _PATH_MAX = 4096
+
+# Types in the auxiliary vector, which is what the kernel told a program about itself at exec.
+AT_PHDR = 3
+AT_PHNUM = 5
+AT_PAGESZ = 6
+AT_BASE = 7
+AT_ENTRY = 9
+AT_RANDOM = 25
+AT_SYSINFO_EHDR = 33
 
 
 class Memory:
@@ -45,3 +54,8 @@ class Memory:
         pair = self.layout("WW")
         pairs = pair.iter_unpack(data[: len(data) - len(data) % pair.size])
         return dict(takewhile(lambda entry: entry[0], pairs))
+
+
+def read_auxv(process: Process) -> dict[int, int]:
+    """Values by type. Empty for a process that has lost its address space."""
+    return Memory(process).tagged_values(process.auxv())

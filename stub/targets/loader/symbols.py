@@ -1,19 +1,28 @@
-"""The symbols that a loaded file exports, found through the hash table in its memory image."""
+"""The symbols of a process's files.
+
+Exported ones are found through the hash table in a file's memory image. Private ones and SDT probes
+are read from the file itself, once for each build.
+"""
 
 import io
+import os
 import struct
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import count
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from stub.targets import TargetError
-from stub.targets.elf.sections import parse_symbol_entry, symbol_entry_size
+from stub.targets.elf.headers import read_header
+from stub.targets.elf.sections import Sections, parse_symbol_entry, symbol_entry_size
 from stub.targets.loader.image import DT_GNU_HASH, DT_HASH, DT_STRTAB, DT_SYMTAB, dynamic_entries
 from stub.targets.loader.memory import Memory
 
 _MAX_TABLE_SIZE = 4 << 20
 _MAX_CHAIN = 10_000
+_CORRUPT = "the symbol hash table of a loaded file is corrupt"
+_MAX_CACHED_FILES = 64
 
 
 class Symbol(NamedTuple):
@@ -43,7 +52,7 @@ class ExportedSymbols:
         try:
             found = self._hash_table.get_symbol(name)
         except (IndexError, ZeroDivisionError, struct.error) as error:
-            raise _corrupt() from error
+            raise TargetError(_CORRUPT) from error
         if found is None or found.entry.section == 0:
             return None
         return Symbol((self._bias + found.entry.value) & self._memory.mask, found.entry.size)
@@ -60,7 +69,7 @@ class ExportedSymbols:
     def get_symbol(self, index: int) -> SimpleNamespace:
         """What pyelftools calls for each candidate in a hash chain."""
         if next(self._visits) > _MAX_CHAIN:
-            raise _corrupt()
+            raise TargetError(_CORRUPT)
         size = symbol_entry_size(self._memory.word_size)
         data = self._memory.read(self._tables[DT_SYMTAB] + index * size, size)
         entry = parse_symbol_entry(self._memory.word_size, data)
@@ -92,8 +101,32 @@ class ExportedSymbols:
                 return GNUHashTable(file, 0, symbols)
             return ELFHashTable(file, 0, None, symbols)
         except ELFError as error:
-            raise _corrupt() from error
+            raise TargetError(_CORRUPT) from error
 
 
-def _corrupt() -> TargetError:
-    return TargetError("the symbol hash table of a loaded file is corrupt")
+class FileFacts(NamedTuple):
+    """Addresses are the file's own: add the bias of its image."""
+
+    symbols: dict[bytes, Symbol]
+    # Each as `provider:name` and an address. A name can occur several times.
+    probes: list[tuple[bytes, int]]
+
+
+_known: dict[tuple[object, ...], FileFacts] = {}
+
+
+def file_facts(memory: Memory, path: bytes, names: tuple[bytes, ...]) -> FileFacts:
+    """Look up `names` and the probes in a file. The result is empty if it cannot be read."""
+    try:
+        with closing(memory.process.files.open(path, os.O_RDONLY)) as file:
+            status = file.stat()
+            key = (status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size, names)
+            if key not in _known:
+                if len(_known) == _MAX_CACHED_FILES:
+                    _known.clear()
+                sections = Sections(file.read, read_header(file.read))
+                symbols = {name: Symbol(e.value, e.size) for name, e in sections.symbols(names)}
+                _known[key] = FileFacts(symbols, list(sections.probes()))
+            return _known[key]
+    except (OSError, TargetError):
+        return FileFacts({}, [])

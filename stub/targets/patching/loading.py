@@ -6,9 +6,8 @@ from typing import NamedTuple
 from stub.targets import TargetError
 from stub.targets.api.abilities import Caller
 from stub.targets.api.target import Process, Thread
-from stub.targets.loader.auxv import AT_BASE, read_auxv
 from stub.targets.loader.libraries import first_export, loaded_files
-from stub.targets.loader.memory import Memory
+from stub.targets.loader.memory import AT_BASE, Memory, read_auxv
 from stub.targets.patching import Stopped
 from stub.targets.spans import holding
 

@@ -7,12 +7,10 @@ from contextlib import ExitStack
 from stub.targets import TargetError
 from stub.targets.api.target import Process
 from stub.targets.loader.memory import Memory
-from stub.targets.patching import Stopped
-from stub.targets.patching.choices import Choice
+from stub.targets.patching import Choice, Stopped
 from stub.targets.patching.ledger import Ledger, Redirection, read_ledger, write_ledger
 from stub.targets.patching.loading import check_not_replaced, find_runtime, load
-from stub.targets.patching.lookup import find_functions
-from stub.targets.patching.objects import Function, open_object
+from stub.targets.patching.objects import Function, find_functions, open_object
 from stub.targets.patching.occupancy import Code, check_vacant, code_of
 from stub.targets.spans import common, span
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stub.targets.files import mapped_files
+from stub.targets.files import process_files
 from stub.targets.files.process_files import ProcessFiles
 
 # Says its pid as the test sees it, then runs a line of Python for each line of input.
@@ -208,8 +208,8 @@ def test_a_deleted_library_inside_a_root(contained, jail):
 
 
 def test_the_maps_are_not_read_for_each_open(neighbour, monkeypatch):
-    reads, parse = [], mapped_files.parse_maps
-    monkeypatch.setattr(mapped_files, "parse_maps", lambda text: reads.append(text) or parse(text))
+    reads, parse = [], process_files.parse_maps
+    monkeypatch.setattr(process_files, "parse_maps", lambda text: reads.append(text) or parse(text))
     for _ in range(50):
         content(neighbour.files, "/dev/null")
     assert 1 <= len(reads) < 10

@@ -2,7 +2,7 @@ import mmap
 
 import pytest
 
-from stub.targets.loader.auxv import AT_PAGESZ, read_auxv
+from stub.targets.loader.memory import AT_PAGESZ, read_auxv
 
 
 @pytest.mark.parametrize("host", ["pie", "i386"], indirect=True)

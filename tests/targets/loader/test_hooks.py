@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from stub.targets.loader.hooks import is_debugger_hook
+from stub.targets.loader.libraries import namespaces
 from stub.targets.loader.memory import Memory
-from stub.targets.loader.rendezvous import namespaces
 
 
 def flavours(*names):

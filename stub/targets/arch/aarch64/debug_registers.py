@@ -3,19 +3,11 @@
 import struct
 from collections.abc import Sequence
 
-from stub.targets.arch import TRAP_HWBKPT
+from stub.targets.arch import TRAP_HWBKPT, triggers
 from stub.targets.arch.aarch64.transfers import untagged
 from stub.targets.arch.instructions import Access
 from stub.targets.arch.registers import Probe
-from stub.targets.arch.triggers import (
-    Cause,
-    Pool,
-    PtraceAccess,
-    Trigger,
-    TriggerKind,
-    TriggerModel,
-    UserArea,
-)
+from stub.targets.arch.triggers import Trigger, TriggerKind, UserArea
 
 NT_ARM_HW_BREAK = 0x402
 NT_ARM_HW_WATCH = 0x403
@@ -38,11 +30,11 @@ def probe_slots(probe: Probe) -> list[int]:
     return [(probe(note) or b"\0")[0] for note in _KINDS]
 
 
-def trigger_model(break_slots: int, watch_slots: int) -> TriggerModel:
-    return TriggerModel(
-        pools=tuple(map(Pool, _KINDS.values(), (break_slots, watch_slots))),
+def trigger_model(break_slots: int, watch_slots: int) -> triggers.TriggerModel:
+    return triggers.TriggerModel(
+        pools=tuple(map(triggers.Pool, _KINDS.values(), (break_slots, watch_slots))),
         reach=lambda address, length: min(length, 8 - address % 8),
-        ptrace=PtraceAccess(program, fired),
+        ptrace=triggers.PtraceAccess(program, fired),
         perf_works=False,  # under ptrace, hits after the first are lost
         stops_before_access=True,
     )
@@ -57,7 +49,7 @@ def program(area: UserArea, old: Sequence[Trigger], new: Sequence[Trigger]) -> N
             area.write_regset(note, bytearray(_HEADER_SIZE) + slots)
 
 
-def fired(_: UserArea, armed: Sequence[Trigger], cause: Cause) -> list[Trigger]:
+def fired(_: UserArea, armed: Sequence[Trigger], cause: triggers.Cause) -> list[Trigger]:
     """The CPU reports some address that the instruction touches, which may not be watched."""
     if cause.code != TRAP_HWBKPT:
         return []

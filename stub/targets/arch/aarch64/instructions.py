@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from stub.targets.arch.aarch64 import encoding as a64
 from stub.targets.arch.aarch64 import transfers
-from stub.targets.arch.exclusive import sequence_exits
 from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
 from stub.targets.bits import field
 
@@ -16,6 +15,8 @@ _ZERO_BLOCK = (0xD50B7420, 0xD50B7480)
 
 class Aarch64Instructions(InstructionSet):
     max_length = _LENGTH
+    is_load_exclusive = staticmethod(a64.is_load_exclusive)
+    is_store_exclusive = staticmethod(a64.is_store_exclusive)
 
     def __init__(self, vector_prefix: str, zeroed_block_size: Callable[[], int | None]) -> None:
         self._vector_prefix = vector_prefix
@@ -33,12 +34,6 @@ class Aarch64Instructions(InstructionSet):
         if a64.matches(word, a64.UDF) or word >> 24 == 0x55:  # 0x55: the returns of PAuth_LR
             return Flow(_LENGTH, False, opaque=True)
         return Flow(_LENGTH, True, opaque=a64.matches(word, a64.EXCEPTION))
-
-    def step_targets(self, code: bytes, pc: int, read: RegisterReader) -> list[int] | None:
-        return sequence_exits(self, a64.is_load_exclusive, code, pc)
-
-    def is_store_exclusive(self, code: bytes) -> bool:
-        return a64.is_store_exclusive(code)
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         word = a64.first_word(code)

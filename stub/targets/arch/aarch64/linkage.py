@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Mapping
 
+from stub.targets.arch import Linkage
 from stub.targets.arch.aarch64.encoding import encode_jump
-from stub.targets.arch.linkage import Linkage
 from stub.targets.arch.registers import Register
 from stub.targets.bits import field
 

@@ -3,25 +3,17 @@
 from functools import partial
 from typing import NamedTuple
 
+from stub.targets.arch import registers as generic
 from stub.targets.arch.aarch64 import register_types as types
 from stub.targets.arch.aarch64 import sve
-from stub.targets.arch.registers import (
-    NT_PRFPREG,
-    NT_PRSTATUS,
-    Feature,
-    Probe,
-    Register,
-    RegisterFile,
-    Regset,
-    VectorType,
-)
+from stub.targets.arch.registers import Feature, Probe, Register, RegisterFile, Regset, VectorType
 
 NT_ARM_TLS = 0x401
 NT_ARM_SYSTEM_CALL = 0x404
 NT_ARM_PAC_MASK = 0x406
 
-GENERAL = Regset(NT_PRSTATUS, 34 * 8)
-_FPSIMD = Regset(NT_PRFPREG, 33 * 16)
+GENERAL = Regset(generic.NT_PRSTATUS, 34 * 8)
+_FPSIMD = Regset(generic.NT_PRFPREG, 33 * 16)
 # The number of the current system call. gdb does not know this register.
 SYSTEM_CALL = Register("syscallno", 4, "int", Regset(NT_ARM_SYSTEM_CALL, 4), 0)
 
@@ -38,7 +30,7 @@ class Extensions(NamedTuple):
 def probe_extensions(probe: Probe) -> Extensions:
     scalable = probe(sve.NT_ARM_SVE)
     return Extensions(
-        fpsimd=bool(probe(NT_PRFPREG)),
+        fpsimd=bool(probe(generic.NT_PRFPREG)),
         sve=sve.lengths(scalable) if scalable else None,
         pointer_authentication=bool(probe(NT_ARM_PAC_MASK)),
         tpidr2=len(probe(NT_ARM_TLS) or b"") > 8,

@@ -1,6 +1,5 @@
 """Where RISC-V instructions go, and the memory that they touch."""
 
-from stub.targets.arch.exclusive import sequence_exits
 from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
 from stub.targets.arch.riscv64 import decoder
 from stub.targets.arch.riscv64.decoder import Branch, Jump, Transfer, Unknown, decode, length
@@ -12,6 +11,8 @@ _UNIMPLEMENTED = (bytes.fromhex("0000"), bytes.fromhex("731000c0"))
 
 class RiscvInstructions(InstructionSet):
     max_length = 8
+    is_load_exclusive = staticmethod(decoder.is_load_reserved)
+    is_store_exclusive = staticmethod(decoder.is_store_conditional)
 
     def flow(self, code: bytes, pc: int) -> Flow | None:
         size = length(code)
@@ -38,10 +39,7 @@ class RiscvInstructions(InstructionSet):
                 return [low_bits(pc + offset, 64)]
             case Jump(offset, base):
                 return [low_bits((read(base) if base else pc) + offset, 64) & ~1]
-        return sequence_exits(self, decoder.is_load_reserved, code, pc) or [pc + size]
-
-    def is_store_exclusive(self, code: bytes) -> bool:
-        return decoder.is_store_conditional(code)
+        return super().step_targets(code, pc, read) or [pc + size]
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         match decode(code):

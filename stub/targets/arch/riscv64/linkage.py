@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Mapping
 
-from stub.targets.arch.linkage import Linkage
+from stub.targets.arch import Linkage
 from stub.targets.arch.registers import Register
 from stub.targets.arch.riscv64 import encoding as rv
 

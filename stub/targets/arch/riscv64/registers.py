@@ -2,21 +2,13 @@
 
 from dataclasses import replace
 
-from stub.targets.arch.registers import (
-    NT_PRFPREG,
-    NT_PRSTATUS,
-    Feature,
-    Register,
-    RegisterFile,
-    Regset,
-    UnionType,
-    VectorType,
-)
+from stub.targets.arch import registers as generic
+from stub.targets.arch.registers import Feature, Register, Regset, UnionType, VectorType
 
 NT_RISCV_VECTOR = 0x901
 
-GENERAL = Regset(NT_PRSTATUS, 32 * 8)
-_FLOATING = Regset(NT_PRFPREG, 33 * 8)
+GENERAL = Regset(generic.NT_PRSTATUS, 32 * 8)
+_FLOATING = Regset(generic.NT_PRFPREG, 33 * 8)
 _FCSR_OFFSET = 32 * 8
 
 
@@ -43,15 +35,14 @@ _VECTOR_CONTROLS = ("vstart", "vl", "vtype", "vcsr", "vlenb")
 _PREFIX = "org.gnu.gdb.riscv."
 
 
-def register_file(floating_point: bool, vector_size: int) -> RegisterFile:
+def register_file(floating_point: bool, vector_size: int) -> generic.RegisterFile:
     features = [_cpu()]
     if floating_point:
         features.append(_fpu())
-    if not vector_size:
-        return RegisterFile(tuple(features), 1)
-    return RegisterFile(
-        (*features, *_vector(vector_size)), 1, dormant_notes=frozenset({NT_RISCV_VECTOR})
-    )
+    if vector_size:
+        features += _vector(vector_size)
+    dormant = frozenset({NT_RISCV_VECTOR} if vector_size else ())
+    return generic.RegisterFile(tuple(features), 1, dormant_notes=dormant)
 
 
 def _cpu() -> Feature:

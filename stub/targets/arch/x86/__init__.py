@@ -7,12 +7,10 @@ from stub.targets.arch import SI_KERNEL, TRAP_BRKPT, TRAP_TRACE, Architecture, T
 from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
 from stub.targets.arch.x86 import abi, debug_registers
-from stub.targets.arch.x86.flags import hide_trap_flag
 from stub.targets.arch.x86.instructions import X86Instructions
 from stub.targets.arch.x86.linkage import linkage
 from stub.targets.arch.x86.registers import register_file
-from stub.targets.arch.x86.saved_layout import saved_layout
-from stub.targets.arch.x86.xsave import XsaveLayout, host_layout
+from stub.targets.arch.x86.xsave import XsaveLayout, host_layout, saved_layout
 
 _INT3 = b"\xcc"
 # A step ends with TRAP_BRKPT if the instruction was a system call.
@@ -64,7 +62,7 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         instructions=X86Instructions(word_size, layout),
         pad_backend=partial(_pad_backend, long_mode),
         red_zone=128 if long_mode else 0,
-        hide_step=partial(hide_trap_flag, flags, sp),
+        hide_step=partial(abi.hide_trap_flag, flags, sp),
     )
 
 

@@ -1,16 +1,18 @@
-"""How x86 programs call the kernel and find their thread-local storage."""
+"""What Linux does in its own way on x86: system calls, thread-local storage and single steps."""
 
 import struct
 from collections.abc import Callable, Mapping
 
 from stub.targets.arch import SyscallAbi, TlsAbi
-from stub.targets.arch.registers import Register
+from stub.targets.arch.registers import RawMemory, Register, RegisterValues
 from stub.targets.arch.x86 import syscall_numbers
 from stub.targets.arch.x86.registers import TLS_REGSET
 
 _SYSCALL = b"\x0f\x05"
 _SYSENTER = b"\x0f\x34"
 _INT_0X80 = b"\xcd\x80"
+_PUSHF = (b"\x9c", b"\x66\x9c")
+_TRAP_FLAG = 1 << 8
 
 
 def syscalls(long_mode: bool, named: Mapping[str, Register]) -> SyscallAbi:
@@ -37,3 +39,17 @@ def tls(word_size: int, named: Mapping[str, Register]) -> TlsAbi:
         return bases.get(read(named["gs"]) >> 3, 0)
 
     return TlsAbi(thread_pointer, dtv_offsets=(word_size,), static_blocks_below=True)
+
+
+def hide_trap_flag(
+    flags: Register, sp: Register, instruction: bytes, registers: RegisterValues, memory: RawMemory
+) -> None:
+    """Clear the trap flag in the word that a single-stepped `pushf` has pushed.
+
+    Otherwise the program would pop the flag later, and die of SIGTRAP. The kernel shows the flag
+    in the register only if the program has set it itself, and in that case it stays.
+    """
+    if instruction.startswith(_PUSHF) and not registers.get(flags) & _TRAP_FLAG:
+        second_byte = registers.get(sp) + 1
+        cleared = bytes(byte & ~(_TRAP_FLAG >> 8) for byte in memory.read(second_byte, 1))
+        memory.write(second_byte, cleared)

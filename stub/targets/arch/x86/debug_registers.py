@@ -4,36 +4,28 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from stub.targets.arch.registers import Register
-from stub.targets.arch.triggers import (
-    Cause,
-    Pool,
-    PtraceAccess,
-    Trigger,
-    TriggerKind,
-    TriggerModel,
-    UserArea,
-    aligned_reach,
-)
-from stub.targets.arch.x86.flags import set_resume_flag
+from stub.targets.arch import triggers
+from stub.targets.arch.registers import Register, RegisterValues
+from stub.targets.arch.triggers import Trigger, TriggerKind, UserArea
 
 _SLOTS = 4
 _DR0 = 848  # offsetof(struct user, u_debugreg)
 _DR6 = _DR0 + 6 * 8
 _DR7 = _DR0 + 7 * 8
+_RESUME_FLAG = 1 << 16  # in EFLAGS
 
 _KIND_BITS = {TriggerKind.EXECUTE: 0, TriggerKind.WRITE: 1, TriggerKind.ACCESS: 3}
 _LENGTH_BITS = {1: 0, 2: 1, 4: 3, 8: 2}
 
 
-def trigger_model(word_size: int, flags: Register) -> TriggerModel:
-    return TriggerModel(
-        pools=(Pool(frozenset(TriggerKind), _SLOTS),),
-        reach=partial(aligned_reach, word_size),
-        ptrace=PtraceAccess(program, fired),
+def trigger_model(word_size: int, flags: Register) -> triggers.TriggerModel:
+    return triggers.TriggerModel(
+        pools=(triggers.Pool(frozenset(TriggerKind), _SLOTS),),
+        reach=partial(triggers.aligned_reach, word_size),
+        ptrace=triggers.PtraceAccess(program, fired),
         perf_works=True,
         stops_before_access=False,
-        set_resume_flag=partial(set_resume_flag, flags),
+        set_resume_flag=partial(_set_resume_flag, flags),
     )
 
 
@@ -47,11 +39,19 @@ def program(area: UserArea, old: Sequence[Trigger], new: Sequence[Trigger]) -> N
         undo.pop_all()
 
 
-def fired(area: UserArea, armed: Sequence[Trigger], _: Cause) -> list[Trigger]:
+def fired(area: UserArea, armed: Sequence[Trigger], _: triggers.Cause) -> list[Trigger]:
     status = area.peek_user(_DR6) % (1 << _SLOTS)
     if status:
         area.poke_user(_DR6, 0)
     return [trigger for slot, trigger in enumerate(armed) if status >> slot & 1]
+
+
+def _set_resume_flag(flags: Register, registers: RegisterValues, wanted: bool) -> None:
+    """While this flag is set, the CPU ignores execute triggers. One instruction clears it."""
+    old = registers.get(flags)
+    new = old | _RESUME_FLAG if wanted else old & ~_RESUME_FLAG
+    if new != old:
+        registers.set(flags, new)
 
 
 def _writes(old: Sequence[Trigger], new: Sequence[Trigger]) -> list[tuple[int, int | None, int]]:
@@ -71,10 +71,10 @@ def _writes(old: Sequence[Trigger], new: Sequence[Trigger]) -> list[tuple[int, i
     return [*early, (_DR7, _control(old), _control(new)), *late]
 
 
-def _control(triggers: Sequence[Trigger]) -> int:
+def _control(armed: Sequence[Trigger]) -> int:
     """The value of DR7. An unused slot gets length 1, and so accepts any address later."""
     control = 0
-    for slot, trigger in enumerate(triggers):
+    for slot, trigger in enumerate(armed):
         condition = _KIND_BITS[trigger.kind] | _LENGTH_BITS[_length(trigger)] << 2
         control |= 1 << 2 * slot | condition << 16 + 4 * slot
     return control

@@ -4,15 +4,13 @@ from collections import Counter
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
+from stub.targets.arch import instructions
 from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
 from stub.targets.arch.x86.operands import MAX_LENGTH, Instruction
 from stub.targets.arch.x86.xsave import XsaveLayout
 
 if TYPE_CHECKING:
     from stub.targets.arch.x86.decoder import Decoder
-
-# The most code that `past_write` looks at. More code makes its answer more reliable.
-_LOOK_BACK = 64
 
 
 class X86Instructions(InstructionSet):
@@ -44,7 +42,7 @@ class X86Instructions(InstructionSet):
 
     def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
         """Of the possible last instructions, trust the likeliest one that touches `span`."""
-        for instruction in self._endings(code[-_LOOK_BACK:]):
+        for instruction in self._endings(code[-instructions.LOOKBACK :]):
             accesses = instruction.accesses(pc - instruction.length, instruction.rewind(read)) or ()
             touching = [a for a in accesses if span.start - a.length < a.address < span.stop]
             if touching:

@@ -4,9 +4,9 @@ import struct
 from collections.abc import Mapping
 from functools import partial
 
-from stub.targets.arch.linkage import Linkage
+from stub.targets.arch import Linkage
 from stub.targets.arch.registers import Register
-from stub.targets.arch.x86.flags import DIRECTION_FLAG
+from stub.targets.arch.x86.operands import DIRECTION_FLAG
 from stub.targets.bits import pack32
 
 _EM_386, _EM_X86_64 = 3, 62

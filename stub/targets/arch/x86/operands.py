@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from stub.targets.arch.instructions import Access, RegisterReader
-from stub.targets.arch.x86.flags import DIRECTION_FLAG
 from stub.targets.arch.x86.xsave import XsaveLayout
 from stub.targets.bits import signed
 
 MAX_LENGTH = 15
+DIRECTION_FLAG = 1 << 10
 
 # Offsets from an operand's address, with lengths. None if they cannot be known.
 Pieces = list[tuple[int, int]] | None

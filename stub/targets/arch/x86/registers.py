@@ -1,23 +1,16 @@
 """The registers of both x86 modes, in the order that a gdb without XML assumes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from stub.targets.arch.registers import (
-    NT_PRFPREG,
-    NT_PRSTATUS,
-    Feature,
-    Register,
-    RegisterFile,
-    Regset,
-)
+from stub.targets.arch import registers as generic
+from stub.targets.arch.registers import Feature, Register, RegisterFile, Regset
 from stub.targets.arch.x86 import register_types as types
-from stub.targets.arch.x86 import x87
-from stub.targets.arch.x86.xsave import FXSAVE_SIZE, XSTATE_BV, Component, XsaveLayout
+from stub.targets.arch.x86 import x87, xsave
+from stub.targets.arch.x86.xsave import NT_X86_XSTATE, Component, XsaveLayout
 
 NT_386_TLS = 0x200
-NT_X86_XSTATE = 0x202
 NT_PRXFPREG = 0x46E62B7F
 
 # The three `struct user_desc` of a 32-bit thread.
@@ -39,7 +32,7 @@ _POINTER_TYPES = {"bp": "data_ptr", "sp": "data_ptr", "ip": "code_ptr"}
 _MXCSR_OFFSET = 24
 _XMM_OFFSET = 160
 
-_Store = Callable[[bytearray, bytes], None]
+_PREFIX = "org.gnu.gdb.i386."
 
 
 def register_file(word_size: int, layout: XsaveLayout | None) -> RegisterFile:
@@ -51,32 +44,19 @@ def register_file(word_size: int, layout: XsaveLayout | None) -> RegisterFile:
     )
 
 
-def _feature_name(suffix: str) -> str:
-    return f"org.gnu.gdb.i386.{suffix}"
-
-
-def _marking(component: Component, register: Register) -> _Store:
-    """Wrap a register's store so that it marks its component as in use, or the kernel resets it."""
-
-    def store(block: bytearray, value: bytes) -> None:
-        register.write(block, value)
-        block[XSTATE_BV + component // 8] |= 1 << component % 8
-
-    return store
-
-
 class _Table:
     def __init__(self, word_size: int, layout: XsaveLayout | None) -> None:
         self._word_size = word_size
         self._long_mode = word_size == 8
         self._low_vectors = range(16 if self._long_mode else 8)
         self._kernel_order = _KERNEL_ORDER[word_size].split()
-        self._general_regset = Regset(NT_PRSTATUS, len(self._kernel_order) * word_size)
+        self._general_regset = Regset(generic.NT_PRSTATUS, len(self._kernel_order) * word_size)
         self._offsets = {n: area.offset for n, area in layout.areas.items()} if layout else {}
         if layout:
             self._state_regset = Regset(NT_X86_XSTATE, layout.size)
         else:
-            self._state_regset = Regset(NT_PRFPREG if self._long_mode else NT_PRXFPREG, FXSAVE_SIZE)
+            note = generic.NT_PRFPREG if self._long_mode else NT_PRXFPREG
+            self._state_regset = Regset(note, xsave.FXSAVE_SIZE)
 
     def core(self) -> Feature:
         size = self._word_size
@@ -87,20 +67,20 @@ class _Table:
         flags = self._general("eflags", 4, types.EFLAGS.id)
         segments = (self._general(n, 4, "int32") for n in ("cs", "ss", "ds", "es", "fs", "gs"))
         registers = (*words, flags, *segments, *self._x87())
-        return Feature(_feature_name("core"), registers, (types.EFLAGS,))
+        return Feature(_PREFIX + "core", registers, (types.EFLAGS,))
 
     def sse(self) -> Feature:
         xmm = self._row(Component.SSE, "xmm{}", self._low_vectors, 16, types.XMM.id, _XMM_OFFSET)
         mxcsr = Register("mxcsr", 4, types.MXCSR.id, self._state_regset, _MXCSR_OFFSET, "vector")
-        registers = (*xmm, self._within(Component.SSE, mxcsr))
-        return Feature(_feature_name("sse"), registers, (*types.XMM_DECLARATIONS, types.MXCSR))
+        registers = (*xmm, _within(Component.SSE, mxcsr))
+        return Feature(_PREFIX + "sse", registers, (*types.XMM_DECLARATIONS, types.MXCSR))
 
     def system(self) -> Iterable[Feature]:
         name = "orig_rax" if self._long_mode else "orig_eax"
-        yield Feature(_feature_name("linux"), (self._general(name, self._word_size, "int"),))
+        yield Feature(_PREFIX + "linux", (self._general(name, self._word_size, "int"),))
         if self._long_mode:
             bases = tuple(self._general(name, 8, "int") for name in ("fs_base", "gs_base"))
-            yield Feature(_feature_name("segments"), bases)
+            yield Feature(_PREFIX + "segments", bases)
 
     def tls_entries(self) -> Iterable[Feature]:
         """The rest of i386's `linux` feature.
@@ -109,28 +89,24 @@ class _Table:
         refuse a `g` reply that had them.
         """
         if not self._long_mode:
-            size = TLS_ENTRY_SIZE
+            size, type_id = TLS_ENTRY_SIZE, types.TLS_ENTRY.id
             entries = tuple(
-                Register(
-                    f"i386_tls_gdt_{n}", size, types.TLS_ENTRY.id, TLS_REGSET, offset, "system"
-                )
-                for n, offset in enumerate(range(0, TLS_REGSET.size, size))
+                Register(f"i386_tls_gdt_{n}", size, type_id, TLS_REGSET, n * size, "system")
+                for n in range(TLS_REGSET.size // size)
             )
-            yield Feature(_feature_name("linux"), entries, (types.TLS_ENTRY,))
+            yield Feature(_PREFIX + "linux", entries, (types.TLS_ENTRY,))
 
     def extended(self) -> Iterable[Feature]:
         if Component.YMM_HIGH in self._offsets:
             ymm = self._row(Component.YMM_HIGH, "ymm{}h", self._low_vectors, 16, "uint128")
-            yield Feature(_feature_name("avx"), ymm)
+            yield Feature(_PREFIX + "avx", ymm)
         if Component.OPMASK in self._offsets:  # XCR0 has all three AVX-512 components, or none
             yield self._avx512()
         if Component.PKRU in self._offsets:
-            yield Feature(
-                _feature_name("pkeys"), self._row(Component.PKRU, "pkru", [0], 4, "uint32")
-            )
+            yield Feature(_PREFIX + "pkeys", self._row(Component.PKRU, "pkru", [0], 4, "uint32"))
 
     def _avx512(self) -> Feature:
-        name = _feature_name("avx512")
+        name = _PREFIX + "avx512"
         masks = self._row(Component.OPMASK, "k{}", range(8), 8, "uint64")
         zmm = self._row(Component.ZMM_HIGH, "zmm{}h", self._low_vectors, 32, types.ZMM_HIGH.id)
         if not self._long_mode:
@@ -162,7 +138,7 @@ class _Table:
         stack = self._row(
             Component.X87, "st{}", range(8), 10, "i387_ext", x87.STACK, x87.STACK_STRIDE
         )
-        return (*stack, *(self._within(Component.X87, control) for control in controls))
+        return (*stack, *(_within(Component.X87, control) for control in controls))
 
     def _control(self, name: str, offset: int, mask: int | None = None) -> Register:
         load = partial(x87.load_field, offset, mask) if mask else None
@@ -185,15 +161,19 @@ class _Table:
     ) -> tuple[Register, ...]:
         """Evenly spaced registers, from `start` bytes into a component's area."""
         start += self._offsets.get(component, 0)
+        stride = stride or size
         row = (
-            Register(
-                pattern.format(n), size, type_id, self._state_regset, start + i * (stride or size)
-            )
+            Register(pattern.format(n), size, type_id, self._state_regset, start + i * stride)
             for i, n in enumerate(numbers)
         )
-        return tuple(self._within(component, register) for register in row)
+        return tuple(_within(component, register) for register in row)
 
-    def _within(self, component: Component, register: Register) -> Register:
-        if register.regset.note != NT_X86_XSTATE:
-            return register
-        return replace(register, store=_marking(component, register))
+
+def _within(component: Component, register: Register) -> Register:
+    """Make a store to the register mark its component as in use, or the kernel resets it."""
+
+    def store(block: bytearray, value: bytes) -> None:
+        register.write(block, value)
+        block[xsave.XSTATE_BV + component // 8] |= 1 << component % 8
+
+    return replace(register, store=store) if register.regset.note == NT_X86_XSTATE else register

@@ -3,7 +3,8 @@ import struct
 
 import pytest
 
-from stub.targets.arch.x86.registers import NT_PRFPREG, NT_PRXFPREG, register_file
+from stub.targets.arch.registers import NT_PRFPREG
+from stub.targets.arch.x86.registers import NT_PRXFPREG, register_file
 from stub.targets.arch.x86.xsave import Area, XsaveLayout
 
 INTEL = XsaveLayout(

@@ -3,7 +3,7 @@
 from stub.targets.arch.aarch64 import encoding as a64
 from stub.targets.arch.aarch64.encoding import matches
 from stub.targets.arch.aarch64.pads.emitter import Aarch64Emitter
-from stub.targets.arch.exclusive import is_in_sequence
+from stub.targets.arch.instructions import is_in_sequence
 from stub.targets.arch.pads import NoPad, Origin
 from stub.targets.arch.pads.backend import Copied
 from stub.targets.arch.pads.listing import Listing

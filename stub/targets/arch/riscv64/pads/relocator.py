@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stub.targets.arch.exclusive import is_in_sequence
+from stub.targets.arch.instructions import is_in_sequence
 from stub.targets.arch.pads import NoPad, Origin
 from stub.targets.arch.pads.backend import Copied
 from stub.targets.arch.pads.listing import Listing
