@@ -1,23 +1,17 @@
-"""`monitor heap verify`, `heap leaks` and `heap block`. The analysis is imported on first use."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""`monitor heap verify`, `heap leaks` and `heap block`."""
 
 from stub.monitor.command import Command, CommandError, Context, Report, render
 from stub.targets import TargetError
-
-if TYPE_CHECKING:
-    from stub.targets.heap.damage import Damage
-    from stub.targets.heap.survey import Survey
+from stub.targets.heap.damage import Damage
+from stub.targets.heap.leaks import LeakSearch
+from stub.targets.heap.lookup import State, look_up
+from stub.targets.heap.survey import Survey
 
 _SAMPLES = 3
 _LISTED_SIZES = 50
 
 
 def _survey(context: Context) -> Survey:
-    from stub.targets.heap.survey import Survey
-
     process, threads = context.process, context.threads
     for thread in threads:
         try:
@@ -89,8 +83,6 @@ def _watch(damage: Damage) -> str | None:
 
 
 def _leaks(context: Context, _: str) -> Report:
-    from stub.targets.heap.leaks import LeakSearch
-
     survey = _survey(context)
     leaks = LeakSearch(survey, context.progress).run()
     groups = [
@@ -125,8 +117,6 @@ def _leaks(context: Context, _: str) -> Report:
 
 
 def _block(context: Context, argument: str) -> Report:
-    from stub.targets.heap.lookup import State, look_up
-
     address = _parse_address(argument, context.process.arch.word_size)
     survey = _survey(context)
     state, block, size, where = look_up(survey, address)

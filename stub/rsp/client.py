@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from stub.rsp.syntax import BadPacket
 from stub.targets.api.abilities import Tracing
@@ -11,9 +11,7 @@ from stub.targets.api.requests import ALL, ANY, Launch, ThreadId
 from stub.targets.api.stops import Stop
 from stub.targets.api.target import File, Process, Target, Thread
 from stub.targets.arch import Architecture
-
-if TYPE_CHECKING:
-    from stub.targets.tracing.frames import Frame
+from stub.targets.tracing.frames import Frame
 
 ANY_THREAD = ThreadId(ANY, ANY)
 
@@ -32,7 +30,7 @@ class ServerState:
 
 class SelectedFrame(NamedTuple):
     number: int
-    frame: "Frame"
+    frame: Frame
     arch: Architecture
 
 

@@ -2,27 +2,26 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
 from html import escape as escape_markup
 
-from stub.rsp import tracing
 from stub.rsp.client import Client
 from stub.rsp.description import describe
 from stub.rsp.framing import PACKET_SIZE, escape, unescape
 from stub.rsp.syntax import UNSUPPORTED, BadPacket, fields, number, numbers, process_id, shown
+from stub.rsp.tracing import frames
 from stub.targets import TargetError
 from stub.targets.api.target import refuse
 from stub.targets.loader.libraries import list_libraries
 
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# A parser would turn these into spaces in an attribute.
+_WHITE_SPACE = {code: f"&#{code};" for code in b"\t\n\r"}
 
 
-@lru_cache(maxsize=4096)
 def _text(value: bytes | str) -> bytes:
     text = value.decode(errors="replace") if isinstance(value, bytes) else value
     markup = escape_markup(_NOT_IN_XML.sub("\ufffd", text))
-    # A parser would turn these into spaces in an attribute.
-    return markup.translate({code: f"&#{code};" for code in b"\t\n\r"}).encode(errors="replace")
+    return markup.translate(_WHITE_SPACE).encode(errors="replace")
 
 
 def _features(client: Client, annex: bytes) -> bytes:
@@ -86,7 +85,7 @@ READERS: dict[bytes, Callable[[Client, bytes], bytes]] = {
     b"libraries-svr4": _libraries,
     b"exec-file": _executable,
     b"osdata": _os_data,
-    b"traceframe-info": tracing.handler(lambda: tracing.frames.contents),
+    b"traceframe-info": frames.contents,
     b"auxv": lambda client, _: client.process().auxv(),
     b"siginfo": lambda client, _: client.thread().read_siginfo(),
 }

@@ -7,7 +7,7 @@ from zlib import adler32
 # The longest payload that a client may send, and that qSupported announces.
 PACKET_SIZE = 1 << 20
 
-SHORT = 256
+_SHORT = 256
 _MOST_FAMILIAR = 4096
 
 _ESCAPED = re.compile(rb"}(.)", re.DOTALL)
@@ -95,7 +95,7 @@ class Decoder:
             return Mark.OVERSIZED
         if stated.lower() != _CHECKSUMS[checksum(payload)]:
             return Mark.CORRUPT
-        if len(payload) < SHORT:
+        if len(payload) < _SHORT:
             if len(self._familiar) == _MOST_FAMILIAR:
                 self._familiar.clear()
             self._familiar[b"$" + payload + stated] = payload

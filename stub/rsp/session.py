@@ -3,15 +3,13 @@
 import re
 from binascii import hexlify
 from collections.abc import Callable
-from functools import lru_cache
-from logging import DEBUG
 
 from stub.diagnostics import remote_log
 from stub.rsp import execution, host_io, table
 from stub.rsp.client import Client, ServerState
-from stub.rsp.framing import SHORT, Decoder, Mark, escape, frame
+from stub.rsp.framing import Decoder, Mark, escape, frame
 from stub.rsp.stop_replies import stop_reply
-from stub.rsp.syntax import OK, UNSUPPORTED, BadPacket
+from stub.rsp.syntax import UNSUPPORTED, BadPacket
 from stub.targets import TargetError
 from stub.targets.api.requests import Policy
 from stub.targets.api.stops import Stop
@@ -21,15 +19,6 @@ from stub.targets.api.target import Target
 _NAME = re.compile(rb"(qSearch:memory|qThreadStopInfo|[qQv][^:;,]*)[:;,]?|(.)", re.DOTALL)
 _CONSOLE_PIECE = 4096
 _LOGGED = 512
-_FRAMED_OK = frame(OK)
-
-
-def _split(payload: bytes) -> tuple[bytes, bytes]:
-    found = _NAME.match(payload)
-    return (found[1] or found[2], payload[found.end() :]) if found else (b"", b"")
-
-
-_split_usual = lru_cache(maxsize=4096)(_split)
 
 
 class Session:
@@ -78,17 +67,14 @@ class Session:
                 self._last_sent = framed
                 return framed
         self.client.likely_next = None
-        if logs := remote_log.isEnabledFor(DEBUG):
-            remote_log.debug("<- %.*r", _LOGGED, payload)
-        name, arguments = (_split_usual if len(payload) < SHORT else _split)(payload)
+        remote_log.debug("<- %.*r", _LOGGED, payload)
+        found = _NAME.match(payload)
+        name, arguments = (found[1] or found[2], payload[found.end() :]) if found else (b"", b"")
         entry = (self._packets_in_frame if self.client.trace.frame else self._packets).get(name)
         try:
             reply = entry.handler(self.client, arguments) if entry else UNSUPPORTED
         except (BadPacket, TargetError) as error:
             reply = self._error(str(error), entry is not None and entry.shows_errors)
-        if reply is OK and not logs:
-            self._last_sent = _FRAMED_OK
-            return _FRAMED_OK
         return b"" if reply is None else self._packet(reply)
 
     def read_ahead(self) -> None:

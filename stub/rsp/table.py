@@ -14,9 +14,10 @@ from stub.rsp import (
     processes,
     registers,
     threads,
-    tracing,
 )
 from stub.rsp.client import Client
+from stub.rsp.syntax import UNSUPPORTED
+from stub.rsp.tracing import definitions, files, frames, runs
 
 # A handler gets what follows the packet's name. It returns None if no reply is to be sent now.
 Handler = Callable[[Client, bytes], bytes | None]
@@ -35,9 +36,18 @@ def _announced(name: bytes, handler: Handler) -> dict[bytes, Entry]:
     return {name: Entry(handler, (name + b"+",), shows_errors=True)}
 
 
-def _tracing(find: Callable[[], tracing.Handler], features: tuple[bytes, ...] = ()) -> Entry:
-    """Naming a tracing handler imports its module, so `find` puts that off until it is needed."""
-    return Entry(tracing.handler(find), features, shows_errors=True)
+def _tracing(handler: Handler, features: tuple[bytes, ...] = ()) -> Entry:
+    """The handler runs while the process cannot change the experiment."""
+
+    def handle(client: Client, arguments: bytes) -> bytes | None:
+        if client.target.tracing is None:
+            return UNSUPPORTED
+        with client.tracing.experiment.held():
+            reply = handler(client, arguments)
+        client.tracing.settle()
+        return reply
+
+    return Entry(handle, features, shows_errors=True)
 
 
 def _supported(client: Client, offer: bytes) -> bytes:
@@ -100,29 +110,29 @@ _PACKETS: dict[bytes, Entry] = {
     **_announced(b"QEnvironmentReset", processes.reset_environment),
     **_announced(b"QEnvironmentHexEncoded", processes.set_variable),
     **_announced(b"QEnvironmentUnset", processes.unset_variable),
-    b"QTStart": _tracing(lambda: tracing.runs.start, tracing.FEATURES),
-    b"QTinit": _tracing(lambda: tracing.runs.clear),
-    b"QTStop": _tracing(lambda: tracing.runs.stop),
-    b"QTro": _tracing(lambda: tracing.runs.set_read_only),
-    b"QTDisconnected": _tracing(lambda: tracing.runs.set_disconnected),
-    b"QTBuffer": _tracing(lambda: tracing.runs.set_buffer),
-    b"QTNotes": _tracing(lambda: tracing.runs.set_notes),
-    b"qTStatus": _tracing(lambda: tracing.runs.status),
-    b"QTDP": _tracing(lambda: tracing.definitions.define),
-    b"QTDPsrc": _tracing(lambda: tracing.definitions.add_source),
-    b"QTEnable": _tracing(lambda: tracing.definitions.enable),
-    b"QTDisable": _tracing(lambda: tracing.definitions.disable),
-    b"QTDV": _tracing(lambda: tracing.definitions.define_variable),
-    b"qTMinFTPILen": _tracing(lambda: tracing.definitions.shortest_instruction),
-    b"qTP": _tracing(lambda: tracing.definitions.tracepoint_status),
-    b"qTfP": _tracing(lambda: tracing.definitions.list_tracepoints),
-    b"qTsP": _tracing(lambda: tracing.definitions.list_more),
-    b"qTfV": _tracing(lambda: tracing.definitions.list_variables),
-    b"qTsV": _tracing(lambda: tracing.definitions.list_more),
-    b"QTFrame": _tracing(lambda: tracing.frames.select),
-    b"qTV": _tracing(lambda: tracing.frames.read_variable),
-    b"qTBuffer": _tracing(lambda: tracing.files.read_buffer),
-    b"QTSave": _tracing(lambda: tracing.files.save),
+    b"QTStart": _tracing(runs.start, runs.FEATURES),
+    b"QTinit": _tracing(runs.clear),
+    b"QTStop": _tracing(runs.stop),
+    b"QTro": _tracing(runs.set_read_only),
+    b"QTDisconnected": _tracing(runs.set_disconnected),
+    b"QTBuffer": _tracing(runs.set_buffer),
+    b"QTNotes": _tracing(runs.set_notes),
+    b"qTStatus": _tracing(runs.status),
+    b"QTDP": _tracing(definitions.define),
+    b"QTDPsrc": _tracing(definitions.add_source),
+    b"QTEnable": _tracing(definitions.enable),
+    b"QTDisable": _tracing(definitions.disable),
+    b"QTDV": _tracing(definitions.define_variable),
+    b"qTMinFTPILen": _tracing(definitions.shortest_instruction),
+    b"qTP": _tracing(definitions.tracepoint_status),
+    b"qTfP": _tracing(definitions.list_tracepoints),
+    b"qTsP": _tracing(definitions.list_more),
+    b"qTfV": _tracing(definitions.list_variables),
+    b"qTsV": _tracing(definitions.list_more),
+    b"QTFrame": _tracing(frames.select),
+    b"qTV": _tracing(frames.read_variable),
+    b"qTBuffer": _tracing(files.read_buffer),
+    b"QTSave": _tracing(files.save),
     b"qXfer": Entry(documents.transfer, documents.FEATURES),
     b"vFile": Entry(host_io.operate),
     b"qHostInfo": Entry(lldb.host_info),
@@ -135,12 +145,12 @@ _PACKETS: dict[bytes, Entry] = {
 
 # These take the place of the above while a trace frame is selected.
 IN_TRACE_FRAME: dict[bytes, Entry] = {
-    b"g": Entry(tracing.handler(lambda: tracing.frames.read_registers)),
-    b"p": Entry(tracing.handler(lambda: tracing.frames.read_register)),
-    b"m": Entry(tracing.handler(lambda: tracing.frames.read_hex)),
-    b"x": Entry(tracing.handler(lambda: tracing.frames.read_binary)),
-    **dict.fromkeys((b"G", b"P"), _tracing(lambda: tracing.frames.refuse_change)),
-    **dict.fromkeys((b"M", b"X"), Entry(tracing.handler(lambda: tracing.frames.refuse_change))),
+    b"g": Entry(frames.read_registers),
+    b"p": Entry(frames.read_register),
+    b"m": Entry(frames.read_hex),
+    b"x": Entry(frames.read_binary),
+    **dict.fromkeys((b"G", b"P"), _tracing(frames.refuse_change)),
+    **dict.fromkeys((b"M", b"X"), Entry(frames.refuse_change)),
 }
 
 

@@ -5,7 +5,7 @@ import os
 from stub import __version__
 from stub.diagnostics import warn
 from stub.targets import TargetError
-from stub.targets.linux.probes import survey
+from stub.targets.linux.host.probes import survey
 
 
 def check() -> int:

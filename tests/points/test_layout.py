@@ -8,8 +8,9 @@ import pytest
 
 from stub.targets.api.requests import Point, PointKind
 from stub.targets.formats.maps import Region
-from stub.targets.linux.points.layout import EVERY_RIGHT, Guard, Patch, lay_out, unguarded
-from stub.targets.linux.points.records import Record
+from stub.targets.linux.points.layout import EVERY_RIGHT, Patch, lay_out
+from stub.targets.linux.points.record import Location, Record
+from stub.targets.linux.tracee.space import Guard, unguarded
 from stub.targets.spans import PAGE
 
 PAGES = 24
@@ -66,7 +67,7 @@ def scenes():
     for seed in range(300):
         rng = random.Random(seed)
         records, regions = [random_record(rng) for _ in range(6)], random_regions(rng)
-        yield records, regions, lay_out(records, regions.copy, TRAP, (), follow_rewrites=True)
+        yield records, regions, lay_out(records, regions.copy, TRAP, (), follow_rewrites=True)[0]
 
 
 def test_guards_deny_just_what_the_points_need():
@@ -98,8 +99,8 @@ def test_unguarded_gives_back_the_programs_mappings():
 
 @pytest.mark.parametrize(("hook", "follow_rewrites"), [(True, True), (False, False)])
 def test_plain_traps_do_not_read_the_mappings(hook, follow_rewrites):
-    record = Record(Point(PointKind.BREAK, PAGE, 1), hook=hook)
-    assert lay_out([record], pytest.fail, TRAP, (), follow_rewrites) == (
+    record = Record(Point(PointKind.BREAK, PAGE, 1), location=Location(hook=hook))
+    assert lay_out([record], pytest.fail, TRAP, (), follow_rewrites)[0] == (
         (Patch(PAGE, PAGE + 1, TRAP),),
         (),
         False,
@@ -109,6 +110,6 @@ def test_plain_traps_do_not_read_the_mappings(hook, follow_rewrites):
 def test_a_breakpoint_that_cannot_be_written_gets_a_guard():
     record = Record(Point(PointKind.BREAK, PAGE + 5, 1))
     regions = [Region(0, 4 * PAGE, RX, False, 0, b"")]
-    layout = lay_out([record], regions.copy, TRAP, {PAGE + 5}, follow_rewrites=True)
+    layout, mechanisms = lay_out([record], regions.copy, TRAP, {PAGE + 5}, follow_rewrites=True)
     assert layout == ((), (Guard(PAGE, 2 * PAGE, RX, PROT_EXEC),), False)
-    assert record.mechanism == "guard"
+    assert mechanisms == {record: "guard"}

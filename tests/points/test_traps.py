@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from stub.targets.linux.points.traps import Traps
+from stub.targets.linux.tracee.traps import Traps
 
 SIZE = 64
 pytestmark = pytest.mark.parametrize("trap", [b"\xcc", b"\x02\x90", b"\x00\x00\x20\xd4"])

@@ -9,7 +9,7 @@ import pytest
 from stub.rsp.framing import PACKET_SIZE
 from stub.rsp.host_io import MAX_OPEN_FILES
 from stub.targets.bytecode.decode import MAX_DEPTH, MAX_LENGTH
-from stub.targets.linux.points.admission import MAX_WATCH_LENGTH
+from stub.targets.linux.points.record import MAX_WATCH_LENGTH
 from tests.rig.protocol import hexed, packet
 from tests.rig.tools import children
 
@@ -55,8 +55,8 @@ def test_a_condition_that_never_ends_stops_the_program(driver, subject):
 
 def test_points(serve, drive, subject):
     """The limit is lowered, for the real one takes many seconds to reach."""
-    lowered = "import sys, stub.cli, stub.targets.linux.points.planner as planner\n"
-    lowered += "planner.MAX_POINTS = 1000; del sys.argv[0]; stub.cli.main()"
+    lowered = "import sys, stub.cli, stub.targets.linux.points.table as table\n"
+    lowered += "table.MAX_POINTS = 1000; del sys.argv[0]; stub.cli.main()"
     driver = drive(serve(options=["--multi"], prefix=[sys.executable, "-c", lowered]), subject)
     stacks = subject.symbols["stacks"]
     replies = replies_to(driver, [f"Z0,{stacks + 4 * n:x},1" for n in range(1001)])

@@ -51,12 +51,12 @@ def test_a_launched_program_leaves_no_orphan(serve, drive, build, random, number
     "bug",
     [
         "stub.rsp.session Session _answer 60",
-        "stub.targets.linux.control RunControl _handle 150",
-        "stub.targets.linux.control RunControl _start_ready 80",
-        "stub.targets.linux.points.supervisor Supervisor is_guard_fault 2",
-        "stub.targets.linux.points.planner Planner commit 40",
-        "stub.targets.linux.points.cover Cover _change_patches 8",
-        "stub.targets.linux.injection Injector call 12",
+        "stub.targets.linux.control.scheduler Scheduler _handle 150",
+        "stub.targets.linux.control.scheduler Scheduler resume_ready 80",
+        "stub.targets.linux.points.accesses AccessTracker is_guard_fault 2",
+        "stub.targets.linux.points.installer Installer update 40",
+        "stub.targets.linux.points.installer Installer _change_patches 8",
+        "stub.targets.linux.inject.remote RemoteSyscalls call 12",
     ],
     ids=lambda bug: bug.split()[2],
 )

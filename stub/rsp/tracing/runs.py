@@ -8,6 +8,11 @@ from stub.targets.tracing import Cause, Ending
 from stub.targets.tracing.buffer import DEFAULT_SIZE
 from stub.targets.tracing.experiment import Experiment
 
+FEATURES = (
+    b"ConditionalTracepoints+", b"TraceStateVariables+", b"TracepointSource+",
+    b"DisconnectedTracing+", b"FastTracepoints+", b"InstallInTrace+",
+    b"EnableDisableTracepoints+", b"QTBuffer:size+", b"tracenz+",
+)  # fmt: skip
 _NOTES = (b"user", b"notes", b"tstop")
 _CAUSES = {
     Cause.NOT_RUN: b"tnotrun",

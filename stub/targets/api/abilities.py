@@ -6,16 +6,14 @@ ability. The caller then refuses the request or does without, so no target imple
 
 from collections.abc import Container, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from stub.targets.api.activity import Count, Usage
 from stub.targets.api.requests import Action, Launch, Point, Script, ThreadId
 from stub.targets.api.stops import Stop
 from stub.targets.arch.registers import Register
-
-if TYPE_CHECKING:  # These are loaded only when a client uses tracepoints.
-    from stub.targets.tracing import TracepointReport
-    from stub.targets.tracing.experiment import Experiment
+from stub.targets.tracing import TracepointReport
+from stub.targets.tracing.experiment import Experiment
 
 # These stand for `Process` and `Thread`, which are built on this module.
 P = TypeVar("P", covariant=True)
@@ -87,10 +85,10 @@ class Tracing(Protocol):
     """Running a trace experiment, in one process at a time."""
 
     @property
-    def experiment(self) -> "Experiment": ...
+    def experiment(self) -> Experiment: ...
     def start(self, pid: int) -> None: ...
     def is_running_in(self, pid: int) -> bool: ...
-    def reports(self) -> Sequence["TracepointReport"]: ...
+    def reports(self) -> Sequence[TracepointReport]: ...
 
     def settle(self) -> None:
         """If the run has ended, take it out of the process now, and not at the next resume."""

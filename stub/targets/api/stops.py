@@ -18,7 +18,6 @@ class Signalled(Stop):
     signal: int
 
 
-@dataclass(frozen=True, slots=True)
 class Stepped(Stop):
     pass
 
@@ -53,7 +52,6 @@ class Spawned(Stop):
     child: ThreadId
 
 
-@dataclass(frozen=True, slots=True)
 class VforkDone(Stop):
     pass
 
@@ -63,7 +61,6 @@ class Execed(Stop):
     path: bytes
 
 
-@dataclass(frozen=True, slots=True)
 class ThreadCreated(Stop):
     pass
 
@@ -81,6 +78,5 @@ class ProcessEnded(Stop):
     signal: int
 
 
-@dataclass(frozen=True, slots=True)
 class NothingRunning(Stop):
     """Every thread that the client resumed is gone, so no stop can come."""

@@ -1,1 +1,1 @@
-"""Live Linux processes, through ptrace, perf and /proc."""
+"""Live processes on Linux. docs/architecture.md describes the layers in this package."""

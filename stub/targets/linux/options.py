@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    # Takes what a breakpoint's commands print.
+    # This takes what a breakpoint's commands print.
     output: Callable[[bytes], None]
     hardware: bool = True
     perf: bool = True

@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from stub.targets import TargetError
-from stub.targets.linux import osdata
-from stub.targets.linux.osdata import os_table
+from stub.targets.linux.host import osdata
+from stub.targets.linux.host.osdata import os_table
 
 IPC_CREAT = 0o1000
 IPC_RMID = 0

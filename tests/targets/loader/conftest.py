@@ -11,7 +11,7 @@ import pytest
 from stub.targets import TargetError
 from stub.targets.arch.x86 import architecture
 from stub.targets.files.process_files import ProcessFiles
-from stub.targets.linux import procfs
+from stub.targets.linux.kernel import procfs
 from tests.rig.tools import skip_unless_x86
 
 PROGRAMS = Path(__file__).parent / "programs"

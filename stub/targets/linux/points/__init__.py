@@ -1,1 +1,1 @@
-"""Breakpoints and watchpoints: one module per mechanism, and the planner that chooses."""
+"""Breakpoints and watchpoints: what is wanted, what is installed, and how threads pass."""

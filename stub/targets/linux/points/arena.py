@@ -6,15 +6,13 @@ from itertools import pairwise
 
 from stub.targets.arch.pads import NoPad, Site
 from stub.targets.formats.maps import Region
-from stub.targets.linux.injection import Injector
-from stub.targets.linux.scratch import map_anonymous
+from stub.targets.linux.inject.remote import MAP_FIXED_NOREPLACE, RemoteSyscalls
 from stub.targets.spans import common, pages, span
 
 _LOWEST = 1 << 16
 _ROOM_FOR_STACK = 1 << 30
-# The first if possible. Past either, malloc would turn from brk to mmap by itself.
+# We leave the first amount if we can. A heap that meets a pad makes malloc turn to mmap.
 _ROOM_FOR_HEAP = (1 << 30, 1 << 26)
-MAP_FIXED_NOREPLACE = 0x100000
 
 
 class Arena:
@@ -23,7 +21,7 @@ class Arena:
         self._free: list[range] = []
 
     def take_mapped(self, site: Site) -> int | None:
-        """Room for a pad in pages that we have already."""
+        """Find room for a pad in the pages that we have already."""
         for free in self._free:
             if len(free) >= site.size and (address := next(site.addresses(free), None)):
                 self._free.remove(free)
@@ -31,12 +29,13 @@ class Arena:
                 return address
         return None
 
-    def take_fresh(self, site: Site, injector: Injector, regions: Sequence[Region]) -> int:
-        for gap in free_gaps(regions, site.covered.start):
+    def take_fresh(self, site: Site, remote: RemoteSyscalls) -> int:
+        remote.space.mappings_changed()
+        for gap in free_gaps(remote.space.regions(), site.covered.start):
             if address := next(site.addresses(gap), None):
                 fresh = pages(span(address, site.size))
                 rights = mmap.PROT_READ | mmap.PROT_EXEC
-                map_anonymous(injector, fresh.start, len(fresh), rights, MAP_FIXED_NOREPLACE)
+                remote.map_anonymous(fresh.start, len(fresh), rights, MAP_FIXED_NOREPLACE)
                 self.mapped.append(fresh)
                 self._keep_rest(fresh, span(address, site.size))
                 return address
@@ -49,21 +48,25 @@ class Arena:
     def overlaps(self, addresses: range) -> bool:
         return any(common(addresses, mapped) for mapped in self.mapped)
 
-    def unmap(self, injector: Injector) -> None:
-        self._free.clear()
-        while self.mapped:
-            mapped = self.mapped.pop()
-            injector.call("munmap", mapped.start, len(mapped))
+    def inherit(self, parent: "Arena") -> None:
+        self.mapped = parent.mapped[:]
+
+    def give_up(self) -> list[range]:
+        """Use none of the pages again, and return them."""
+        mapped, self.mapped, self._free = self.mapped, [], []
+        return mapped
 
 
 def free_gaps(regions: Sequence[Region], site: int) -> Iterator[range]:
-    """Unmapped ranges, nearest first, that the heap and the stack will not soon grow into."""
+    """Give the unmapped ranges, nearest first, that neither heap nor stack will soon grow into."""
     floor = Region(0, _LOWEST, 0, False, 0, b"")
     heap_end = _heap_end(regions)
     for heap_room in _ROOM_FOR_HEAP:
         gaps = []
         for below, above in pairwise([floor, *regions]):
-            start, end = below.end, above.start - _ROOM_FOR_STACK * (above.path == b"[stack]")
+            start, end = below.end, above.start
+            if above.path == b"[stack]":
+                end -= _ROOM_FOR_STACK
             if start >= heap_end:
                 start = max(start, heap_end + heap_room)
             if start < end:
@@ -72,7 +75,7 @@ def free_gaps(regions: Sequence[Region], site: int) -> Iterator[range]:
 
 
 def _heap_end(regions: Sequence[Region]) -> int:
-    """Where the heap ends or, if there is none yet, about where it will begin."""
+    """Return where the heap ends or, if there is none yet, about where it will begin."""
     heap = [region.end for region in regions if region.path == b"[heap]"]
     files = [region for region in regions if region.path.startswith(b"/")]
     program = [region.end for region in files if region.path == files[0].path]

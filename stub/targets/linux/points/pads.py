@@ -4,39 +4,56 @@ No stop is ever seen inside a pad: a thread found there is first turned back int
 in the program. So neither gdb nor a signal handler meets our code, and it can go at any stop.
 """
 
-from __future__ import annotations
-
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from stub.targets import TargetError
+from stub.targets.arch import Architecture
 from stub.targets.arch.pads import NoPad, Origin, Pad, Site
-from stub.targets.linux import siginfo
-from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
+from stub.targets.bytecode.decode import decode
+from stub.targets.linux.inject.injector import Injector
+from stub.targets.linux.inject.remote import CallFailed
+from stub.targets.linux.kernel import siginfo
+from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.points.arena import Arena
-from stub.targets.linux.points.recipes import Detour, Recipe
-from stub.targets.linux.ptrace import ThreadGone
-from stub.targets.linux.thread import LinuxThread
-from stub.targets.spans import holding
-
-if TYPE_CHECKING:
-    from stub.targets.linux.space import AddressSpace
+from stub.targets.linux.tracee.thread import Tracee
 
 _MOST_REWRITES = 16
-_BUSY_LANDINGS = 200  # in a second
-
+# A pad is given up if trapline works for this share of the time in which so many branches land
+# inside its jump. A share of the time means the same on a slow machine as on a fast one.
+_BUSY_SHARE, _LANDINGS_JUDGED = 1 / 20, 200
 _WORD = 8
 
-# A site, and what to do there.
-_Key = tuple[int, Recipe]
+
+class Recipe(Protocol):
+    """What a pad is to do. Equal recipes give the same code, so one serves as a key."""
+
+    def examine(self, arch: Architecture, address: int, code: bytes) -> Site: ...
 
 
 class NotYet(NoPad):
     """No thread is fit to map memory at this stop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Conditions:
+    codes: tuple[bytes, ...]
+
+    def examine(self, arch: Architecture, address: int, code: bytes) -> Site:
+        from stub.targets.pads import examine
+
+        return examine(arch, address, code, [decode(each) for each in self.codes])
+
+
+@dataclass(frozen=True, slots=True)
+class Detour:
+    def examine(self, arch: Architecture, address: int, code: bytes) -> Site:
+        from stub.targets.pads import examine_detour
+
+        return examine_detour(arch, address, code)
 
 
 @dataclass(eq=False, slots=True)
@@ -48,45 +65,48 @@ class Built:
     pad: Pad | None
     refusal: str = ""
     landings: int = 0
-    counting_since: float = 0
+    # The wall time and trapline's CPU time at the first of the landings that are being judged.
+    counting_since: tuple[float, float] = (0, 0)
 
 
 class Pads:
-    def __init__(self, space: AddressSpace) -> None:
-        self._space = space
+    def __init__(self, injector: Injector) -> None:
+        self._injector = injector
+        self._space = injector.space
         self.arena = Arena()
-        self._built: dict[_Key, Built] = {}
-        self._builds: Counter[_Key] = Counter()
+        self._built: dict[tuple[int, Recipe], Built] = {}
+        self._builds: Counter[tuple[int, Recipe]] = Counter()
         self._origins: dict[int, tuple[Origin, Built]] = {}
         # The instructions that begin inside a jump. Their first bytes are made to trap.
         self._inner: dict[int, Built] = {}
         # Threads that are still in a pad, though its transaction has been undone.
-        self._undone: set[LinuxThread] = set()
+        self._undone: set[Tracee] = set()
 
     def pad(self, address: int, recipe: Recipe) -> Built:
         """Raise NoPad if there can be none."""
-        key = (address, recipe)
-        built = self._built.get(key)
-        if built is None or self._space.read(address, len(built.replaces)) != built.replaces:
-            built = self._built[key] = self._build(key)
+        built = self._built.get((address, recipe))
+        if built is None or not self._is_current(built):
+            built = self._built[address, recipe] = self._build(address, recipe)
         if built.refusal:
             raise NoPad(built.refusal)
         return built
 
     def detour(self, address: int) -> int | None:
-        """A copy of the instruction at an address, by which a thread can get past a trap."""
+        """Return a copy of the instruction at an address, by which a thread can pass a trap."""
         try:
             pad = self.pad(address, Detour()).pad
         except NoPad:
             return None
         return pad and pad.copies[address]
 
-    def _build(self, key: _Key) -> Built:
+    def _is_current(self, built: Built) -> bool:
+        return self._space.read(built.site, len(built.replaces)) == built.replaces
+
+    def _build(self, address: int, recipe: Recipe) -> Built:
         from stub.targets.pads import CODE_LENGTH
 
-        (address, recipe), arch = key, self._space.arch
-        code = self._space.read(address, CODE_LENGTH)
-        if self._builds[key] >= _MOST_REWRITES:
+        arch, code = self._space.arch, self._space.read(address, CODE_LENGTH)
+        if self._builds[address, recipe] >= _MOST_REWRITES:
             return Built(address, b"", None, "the program keeps rewriting this code")
         try:
             site = recipe.examine(arch, address, code)
@@ -95,92 +115,81 @@ class Pads:
             raise
         except (NoPad, TargetError) as error:
             built = Built(address, code[: arch.instructions.max_length], None, str(error))
-        self._builds[key] += 1
+        self._builds[address, recipe] += 1
         if pad := built.pad:
             self._origins.update({pc: (origin, built) for pc, origin in pad.origins.items()})
             self._inner.update({pc: built for pc in pad.copies if pc != address})
         return built
 
     def _place(self, site: Site) -> Pad:
-        space = self._space
         address = self.arena.take_mapped(site)
         if address is None:
-            thread = space.borrowable_thread()
-            if thread is None or not can_inject_freely(thread):
+            tracee = self._injector.fit_thread()
+            if tracee is None:
                 raise NotYet("no thread could map memory for it yet")
-            space.mappings_may_change()
-            with injecting(thread) as injector:
-                address = self.arena.take_fresh(site, injector, space.regions())
-            space.mappings_may_change()
+            with self._injector.borrow(tracee) as remote:
+                address = self.arena.take_fresh(site, remote)
         pad = site.build(address)
-        space.memory.write(address, pad.code)
+        self._space.memory.write(address, pad.code)
         return pad
 
-    def leave(self, thread: LinuxThread) -> Origin | None:
+    def leave(self, tracee: Tracee) -> tuple[Origin, Built] | None:
         """If a stopped thread is in a pad, put it where it would be in the program."""
-        found = self._origins and self._origins.get(thread.pc)
+        registers, arch = tracee.registers, tracee.arch
+        found = self._origins.get(registers.pc) if self._origins else None
         if not found:
             return None
-        (origin, built), arch, inside = found, self._space.arch, thread.pc
-        self.undo_transaction(thread)
-        self._undone.discard(thread)
-        for name, value in origin.registers(arch, thread.get_named, self._word_reader()).items():
-            thread.set(arch.register_file.by_name[name], value)
-        if origin.done or (origin.pc == built.site and not origin.testing):
-            thread.passing = built.site
-        if (info := thread.siginfo) and siginfo.is_fault(info):
-            thread.siginfo = siginfo.moved(info, inside, thread.pc)
-        return origin
+        inside = registers.pc
+        self.undo_transaction(tracee)
+        self._undone.discard(tracee)
+        for name, value in found[0].registers(arch, registers.get_named, self._read_word).items():
+            registers.set(arch.register_file.by_name[name], value)
+        if (info := tracee.signals.received) and siginfo.is_fault(info):
+            tracee.signals.replace_received(siginfo.moved(info, inside, registers.pc))
+        return found
 
-    def undo_transaction(self, thread: LinuxThread) -> None:
-        """If a stopped thread is in the midst of one. It must then leave before it runs."""
-        found = self._origins.get(thread.pc)
+    def undo_transaction(self, tracee: Tracee) -> None:
+        """Undo any that a stopped thread is in the midst of. It must then leave before it runs."""
+        found = self._origins.get(tracee.registers.pc)
         transaction = found and found[0].transaction
-        if not transaction or thread in self._undone:
+        if not transaction or tracee in self._undone:
             return
-        self._undone.add(thread)
-        if not (transaction.unless and thread.get_named(transaction.unless)):
+        self._undone.add(tracee)
+        if not (transaction.unless and tracee.registers.get_named(transaction.unless)):
             memory = self._space.memory
             for cell in transaction.cells:
                 memory.write(cell, memory.read(cell + _WORD, _WORD))
             memory.write(transaction.lock, bytes(_WORD))
 
-    def _word_reader(self) -> Callable[[int], int]:
-        arch, read = self._space.arch, self._space.memory.read
-        return lambda address: int.from_bytes(read(address, arch.word_size), arch.byte_order)
+    def _read_word(self, address: int) -> int:
+        arch = self._space.arch
+        return int.from_bytes(self._space.memory.read(address, arch.word_size), arch.byte_order)
 
-    def has_caught(self, address: int) -> bool:
+    def is_inside_jump(self, address: int) -> bool:
         """Whether a thread that trapped at an address had landed inside one of our jumps."""
-        space, built = self._space, self._inner.get(address)
-        if built is None or not space.traps.was_planted(built.site):
-            return False
-        if space.read(built.site, len(built.replaces)) != built.replaces:
-            return False
-        now = time.monotonic()
-        if now - built.counting_since > 1:
-            built.landings, built.counting_since = 0, now
+        built = self._inner.get(address)
+        return bool(built and self._space.traps.was_planted(built.site) and self._is_current(built))
+
+    def note_landing(self, address: int) -> bool:
+        """Return whether such landings have become so frequent that the pad must go."""
+        built, now = self._inner[address], (time.monotonic(), time.process_time())
+        if built.landings % _LANDINGS_JUDGED == 0:
+            (began, worked), built.counting_since = built.counting_since, now
+            if built.landings and now[1] - worked > _BUSY_SHARE * (now[0] - began):
+                built.refusal = "a busy branch lands inside the bytes that a jump would cover"
         built.landings += 1
-        if built.landings > _BUSY_LANDINGS:
-            built.refusal = "a busy branch lands inside the bytes that a jump would cover"
-            space.layout_is_stale = True
-        return True
+        return bool(built.refusal)
 
-    def copy_of(self, address: int) -> int | None:
-        """Where to go on from an instruction that begins inside a jump."""
-        patch = holding(self._space.cover.layout.patches, address)
-        return patch.pad.copies.get(address) if patch and patch.pad else None
-
-    def inherit(self, parent: Pads) -> None:
-        self.arena.mapped = parent.arena.mapped[:]
-
-    def unmap(self, thread: LinuxThread) -> None:
+    def unmap(self) -> None:
         """Every jump must have been lifted, and no thread may be running in user code."""
-        with suppress(CallFailed), injecting(thread) as injector:
-            self.arena.unmap(injector)
-        self.abandon()
+        if self.arena.mapped and (tracee := self._injector.any_thread()):
+            mapped = self.abandon()
+            with suppress(CallFailed), self._injector.borrow(tracee) as remote:
+                for addresses in mapped:
+                    remote.unmap(addresses)
 
-    def abandon(self) -> None:
-        """Use none of the pads again, for their pages may now be the program's."""
-        self.arena = Arena()
+    def abandon(self) -> list[range]:
+        """Use none of the pads again. Return the pages that they were in."""
         for table in (self._built, self._builds, self._origins, self._inner):
             table.clear()
+        return self.arena.give_up()

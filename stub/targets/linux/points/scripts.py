@@ -1,39 +1,43 @@
-"""Conditions and commands of breakpoints, run in the stub."""
+"""The conditions and commands of breakpoints, run in the stub."""
+
+from collections.abc import Callable
 
 from stub.diagnostics import warn
 from stub.targets import TargetError
 from stub.targets.bytecode.decode import decode
 from stub.targets.bytecode.interpret import evaluate
-from stub.targets.linux.points.records import Record
-from stub.targets.linux.thread import LinuxThread
+from stub.targets.linux.points.record import Record
+from stub.targets.linux.points.table import PointTable
+from stub.targets.linux.tracee.thread import Tracee
 
 
 class _Machine:
-    def __init__(self, thread: LinuxThread) -> None:
-        self._thread = thread
-        self._space = thread.process.space
-        self.byte_order = self._space.arch.byte_order
-        self.word_size = self._space.arch.word_size
-        self.read_memory = self._space.read
-        self.output = self._space.options.output
+    def __init__(self, tracee: Tracee, output: Callable[[bytes], None]) -> None:
+        self._tracee = tracee
+        self.byte_order = tracee.arch.byte_order
+        self.word_size = tracee.arch.word_size
+        self.read_memory = tracee.read
+        self.output = output
 
     def register(self, number: int) -> int:
-        registers = self._space.arch.register_file.registers
+        registers = self._tracee.arch.register_file.registers
         if number >= len(registers):
             raise TargetError(f"there is no register {number}")
-        return self._thread.get(registers[number]) % (1 << 64)
+        return self._tracee.registers.get(registers[number]) % (1 << 64)
 
 
-def should_stop(thread: LinuxThread, record: Record) -> bool:
-    """Give a breakpoint its turn: test its conditions, count the hit and run its commands."""
-    script, machine = record.script, _Machine(thread)
+def run_script(
+    tracee: Tracee, record: Record, table: PointTable, output: Callable[[bytes], None]
+) -> bool:
+    """Test a breakpoint's conditions, count the hit and run its commands. Return True to stop."""
+    script, machine = record.script, _Machine(tracee, output)
     try:
         if script.conditions and not any(evaluate(decode(c), machine) for c in script.conditions):
-            thread.process.space.planner.note_miss(record)
+            table.note_miss(record)
             return False
     except TargetError:
-        return True  # gdb evaluates the condition again, and shows the error
-    record.hits += 1
+        return True  # gdb evaluates the condition again, and shows the error.
+    record.count_hit()
     try:
         for command in script.commands:
             evaluate(decode(command), machine)

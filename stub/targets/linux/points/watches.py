@@ -1,20 +1,16 @@
 """Which watchpoints an access, a trigger or a system call has hit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from operator import ne
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from stub.targets.api.requests import PointKind
 from stub.targets.arch.instructions import LOOKBACK, Access
 from stub.targets.arch.triggers import Trigger
-from stub.targets.linux.points.records import Record
-from stub.targets.linux.thread import LinuxThread
-from stub.targets.spans import common, span
-
-if TYPE_CHECKING:
-    from stub.targets.linux.space import AddressSpace
+from stub.targets.linux.points.record import Record
+from stub.targets.linux.points.table import PointTable
+from stub.targets.linux.tracee.space import AddressSpace
+from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.spans import span
 
 
 class Hit(NamedTuple):
@@ -22,91 +18,71 @@ class Hit(NamedTuple):
     address: int
 
 
-def _then_and_now(space: AddressSpace, record: Record, part: range) -> tuple[bytearray, bytes]:
-    now = space.read(part.start, len(part))
-    offset = part.start - record.point.address
-    return record.value[offset : offset + len(now)], now
+def _concerns(kind: PointKind, reads: bool, writes: bool) -> bool:
+    return {PointKind.WRITE: writes, PointKind.READ: reads}.get(kind, True)
 
 
-def has_changed(space: AddressSpace, addresses: range) -> bool:
-    parts = ((record, common(addresses, record.span)) for record in touching(space, addresses))
-    return any(ne(*_then_and_now(space, record, part)) for record, part in parts)
+class Watches:
+    def __init__(self, space: AddressSpace, table: PointTable) -> None:
+        self._space = space
+        self._table = table
 
+    def touching(self, addresses: range) -> list[Record]:
+        start, stop = addresses.start, addresses.stop
+        return [r for r in self._table.watches if start - r.point.length < r.point.address < stop]
 
-def _first_change(space: AddressSpace, record: Record, addresses: range) -> int | None:
-    """Bring the record's copy of these bytes up to date, and say where it was not."""
-    part = common(addresses, record.span)
-    if not part:
-        return None
-    before, now = _then_and_now(space, record, part)
-    if before == now:
-        return None
-    offset = part.start - record.point.address
-    record.value += bytes(max(0, offset - len(record.value)))
-    record.value[offset : offset + len(now)] = now
-    difference = int.from_bytes(before, "little") ^ int.from_bytes(now, "little")
-    return part.start + max(0, (difference & -difference).bit_length() - 1) // 8
+    def have_changed(self, addresses: range) -> bool:
+        return any(r.has_changed(self._space.read, addresses) for r in self.touching(addresses))
 
+    def changes(self, spans: Sequence[range], among: Iterable[Record] | None = None) -> list[Hit]:
+        """Find the hits of a writer that cannot be seen at work, such as the kernel."""
+        hits = []
+        for record in self._table.watches if among is None else among:
+            found = [record.take_change(self._space.read, addresses) for addresses in spans]
+            changed = [address for address in found if address is not None]
+            if changed and record.point.kind is not PointKind.READ:
+                hits.append(Hit(record, changed[0]))
+        return hits
 
-def touching(space: AddressSpace, addresses: range) -> list[Record]:
-    start, stop = addresses.start, addresses.stop
-    return [r for r in space.planner.watches if start - r.point.length < r.point.address < stop]
+    def after(self, accesses: Sequence[Access]) -> list[Hit]:
+        """Find the hits, among guarded watchpoints, of an instruction that has just run."""
+        hits = []
+        for address, length, reads, writes in accesses:
+            touched = span(address, length)
+            for record in self.touching(touched):
+                if record.service.triggers:
+                    continue
+                # gdb ignores a write that changes nothing, after reading the whole value again.
+                changed = writes and record.take_change(self._space.read, touched) is not None
+                if _concerns(record.point.kind, reads, changed):
+                    hits.append(Hit(record, max(address, record.point.address)))
+        return hits
 
+    def before(self, accesses: Sequence[Access]) -> list[Hit]:
+        """Find the hits of an instruction that is about to run, if gdb expects them so early."""
+        if not self._space.arch.triggers.stops_before_access:
+            return []
+        return [
+            Hit(record, max(address, record.point.address))
+            for address, length, reads, writes in accesses
+            for record in self.touching(span(address, length))
+            if _concerns(record.point.kind, reads, writes)
+        ]
 
-def changes(space: AddressSpace, records: Iterable[Record], spans: Sequence[range]) -> list[Hit]:
-    """The hits of a writer that cannot be seen at work, such as the kernel."""
-    hits = []
-    for record in records:
-        changed = [a for s in spans if (a := _first_change(space, record, s)) is not None]
-        if changed and record.point.kind is not PointKind.READ:
-            hits.append(Hit(record, changed[0]))
-    return hits
+    def of_trigger(self, tracee: Tracee, trigger: Trigger) -> list[Hit]:
+        owners = self._table.allocator.owners.get(trigger, ())
+        if self._space.arch.triggers.stops_before_access:
+            return [Hit(record, trigger.address) for record in owners]
+        hits, watched = [], span(trigger.address, trigger.length)
+        for record in owners:
+            changed = record.take_change(self._space.read, watched) is not None
+            if record.point.kind is not PointKind.READ or self._has_read(tracee, watched, changed):
+                hits.append(Hit(record, trigger.address))
+        return hits
 
-
-def of_accesses(space: AddressSpace, accesses: Sequence[Access]) -> list[Hit]:
-    """The hits, among guarded watchpoints, of an instruction that has just run."""
-    hits = []
-    for access in accesses:
-        touched = span(access.address, access.length)
-        for record in touching(space, touched):
-            if record.triggers:
-                continue
-            changed = access.writes and _first_change(space, record, touched) is not None
-            kind = record.point.kind
-            # gdb ignores a write that changes nothing, after reading the whole value again.
-            if (changed, access.reads, True)[kind - PointKind.WRITE]:
-                hits.append(Hit(record, max(access.address, record.point.address)))
-    return hits
-
-
-def ahead(space: AddressSpace, accesses: Sequence[Access]) -> list[Hit]:
-    """The hits of an instruction that is about to run, for CPUs where gdb expects them then."""
-    return [
-        Hit(record, max(access.address, record.point.address))
-        for access in accesses
-        for record in touching(space, span(access.address, access.length))
-        if (access.writes, access.reads, True)[record.point.kind - PointKind.WRITE]
-    ]
-
-
-def of_trigger(thread: LinuxThread, trigger: Trigger) -> list[Hit]:
-    hits = []
-    space, watched = thread.process.space, span(trigger.address, trigger.length)
-    owners = space.planner.share.owners.get(trigger, ())
-    if space.arch.triggers.stops_before_access:
-        return [Hit(record, trigger.address) for record in owners]
-    for record in owners:
-        changed = _first_change(space, record, watched) is not None
-        if record.point.kind is not PointKind.READ or _has_read(thread, watched, changed):
-            hits.append(Hit(record, trigger.address))
-    return hits
-
-
-def _has_read(thread: LinuxThread, watched: range, changed: bool) -> bool:
-    """A trigger for reads fires for writes too, so look at the instruction that has just run."""
-    space, pc = thread.process.space, thread.pc
-    code = space.read(pc - LOOKBACK, LOOKBACK) or space.read(pc - pc % LOOKBACK, pc % LOOKBACK)
-    write = space.arch.instructions.past_write(code, pc, thread.get_named, watched)
-    if write:
-        return write.reads
-    return not changed or len(space.threads) > 1
+    def _has_read(self, tracee: Tracee, watched: range, changed: bool) -> bool:
+        """A trigger for reads fires for writes too, so look at the instruction that has run."""
+        read, pc = tracee.read, tracee.registers.pc
+        code = read(pc - LOOKBACK, LOOKBACK) or read(pc - pc % LOOKBACK, pc % LOOKBACK)
+        write = tracee.arch.instructions.past_write(code, pc, tracee.registers.get_named, watched)
+        return write.reads if write else not changed or len(self._space.threads) > 1

@@ -1,87 +1,72 @@
-"""One run of a trace in one address space. Each traced address is a point of trapline's own."""
+"""Runs a trace in one address space. Each traced address is a point of trapline's own."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
 
 from stub.targets import TargetError
 from stub.targets.api.requests import Point, PointKind
 from stub.targets.arch.pads import NoPad
-from stub.targets.linux.injection import CallFailed, can_inject_freely, injecting
-from stub.targets.linux.points import admission
+from stub.targets.linux.control.inferiors import Inferiors
+from stub.targets.linux.control.process import LinuxProcess
+from stub.targets.linux.control.scheduler import Scheduler
+from stub.targets.linux.control.thread import LinuxThread
+from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.points.pads import NotYet
-from stub.targets.linux.points.recipes import Tracing
-from stub.targets.linux.points.records import Record
-from stub.targets.linux.ptrace import ThreadGone
-from stub.targets.linux.thread import LinuxThread
-from stub.targets.linux.tracing.planning import check_fit_for_pad, plan
+from stub.targets.linux.points.record import Record, locate
+from stub.targets.linux.tracing.planning import TraceRecipe, check_fit_for_pad, recipe
 from stub.targets.linux.tracing.ring import Ring
 from stub.targets.tracing import Cause, Ending, Tally, Tracepoint, TracepointReport
 from stub.targets.tracing.experiment import Experiment
-from stub.targets.tracing.plans import Plan
-
-if TYPE_CHECKING:
-    from stub.targets.linux.process import LinuxProcess
 
 
 class _Agent:
     """Acts for the tracepoints at one address."""
 
-    def __init__(self, collector: Collector, tracepoints: Sequence[Tracepoint]) -> None:
+    def __init__(self, collector: "Collector", tracepoints: Sequence[Tracepoint]) -> None:
         self._collector = collector
         self.tracepoints = tracepoints
         self.stops = 0
 
-    def recipe(self) -> Tracing:
-        return Tracing(self._collector.plan(self.tracepoints))
+    def recipe(self) -> TraceRecipe:
+        return self._collector.recipe(self.tracepoints)
 
-    def act(self, thread: LinuxThread) -> None:
+    def act(self, tid: int) -> None:
         self.stops += 1
-        self._collector.hit(self.tracepoints, thread)
-
-
-@dataclass(slots=True)
-class _Steps:
-    tracepoint: Tracepoint
-    left: int
+        self._collector.hit(self.tracepoints, tid)
 
 
 class Collector:
-    def __init__(self, process: LinuxProcess, experiment: Experiment) -> None:
-        self._process = process
+    def __init__(
+        self, process: LinuxProcess, experiment: Experiment, threads: Mapping[int, LinuxThread]
+    ) -> None:
+        self.process = process
+        self.points = process.space_points
+        self._space = process.space
         self._experiment = experiment
-        self.space = process.space
-        # The threads that are in a `while-stepping`.
-        self.stepping: dict[LinuxThread, list[_Steps]] = {}
-        self._points: dict[int, tuple[Record, _Agent]] = {}
+        self._threads = threads
+        self._agents: dict[int, tuple[Record, _Agent]] = {}
         self._ring: Ring | None = None
-        # Also those of earlier runs, if no thread has been fit to unmap them.
-        self._mapped: list[Ring] = self.space.collector._mapped if self.space.collector else []
-        self._no_ring = ""
-        self._active = self._loaded = True
+        self._why_no_ring = ""
+        self._active = True
 
     def update(self, address: int) -> None:
-        planner, tracepoints = self.space.planner, self._experiment.active_at(address)
-        if tracepoints:
-            record = Record(Point(PointKind.BREAK, address, len(self.space.arch.trap)))
-            admission.examine(self._process, record)
-        self.space.stop_user_code()
-        if old := self._points.pop(address, None):
-            planner.withdraw(old[0])
-        if tracepoints:
+        table, tracepoints = self.points.table, self._experiment.active_at(address)
+        point = Point(PointKind.BREAK, address, len(self._space.arch.trap))
+        location = locate(self._space, point) if tracepoints else None
+        self._space.stop_user_code()
+        if old := self._agents.pop(address, None):
+            table.withdraw(old[0])
+        if location:
             agent = _Agent(self, tracepoints)
-            record.agent, record.hook = agent, False
-            self._points[address] = record, agent
-            planner.add_own(record)
+            self._agents[address] = Record(point, location=location, own=True, agent=agent), agent
+            table.place(self._agents[address][0])
 
     def withdraw(self) -> None:
-        self._active = False
-        self.stepping.clear()
-        for record, _ in self._points.values():
-            self.space.planner.withdraw(record)
+        for record, _ in self._agents.values():
+            self.points.table.withdraw(record)
+        self.points.installer.note_trace_ended([self._ring.addresses] if self._ring else [])
+        self._ring, self._active = None, False
 
     def stop(self, ending: Ending) -> None:
         if self._active:
@@ -95,99 +80,62 @@ class Collector:
             if not ring.shut():
                 self._take_lock_away(ring)
             ring.take(experiment.buffer, experiment.counts)
-        if not self.space.threads:
+        if not self._space.threads:
             experiment.stop(Ending(Cause.ERROR, error="the program has ended or called exec"))
         try:
             yield
         finally:
             if ring:
-                ring.open(experiment.buffer.room * self._active, experiment.counts)
+                ring.open(experiment.buffer.room if self._active else 0, experiment.counts)
 
     def _take_lock_away(self, ring: Ring) -> None:
-        """Its holder is stopped, waits for a CPU, or has been killed."""
-        self.space.stop_user_code()
-        for thread in self.space.threads:
-            if not (thread.running or thread.gone):
-                with suppress(TargetError):  # it is being killed
-                    self.space.pads.undo_transaction(thread)
+        """The thread that holds the lock is stopped, waits for a CPU, or has been killed."""
+        self._space.stop_user_code()
+        for tracee in self._space.threads:
+            if tracee.state.is_stopped:
+                with suppress(TargetError):  # It is being killed.
+                    self.points.installer.pads.undo_transaction(tracee)
         ring.unlock()
 
-    def hit(self, tracepoints: Sequence[Tracepoint], thread: LinuxThread) -> None:
+    def hit(self, tracepoints: Sequence[Tracepoint], tid: int) -> None:
+        thread = self._threads[tid]
         with self.held():
             for tracepoint in tracepoints:
                 if self._experiment.hit(tracepoint, thread) and tracepoint.step_count:
-                    steps = _Steps(tracepoint, tracepoint.step_count)
-                    self.stepping.setdefault(thread, []).append(steps)
+                    left = iter(range(tracepoint.step_count - 1, -1, -1))
+                    thread.points.observe_steps(partial(self._stepped, tracepoint, thread, left))
 
-    def stepped(self, thread: LinuxThread) -> None:
-        if thread not in self.stepping:
-            return
-        series = self.stepping.pop(thread)
+    def _stepped(self, tracepoint: Tracepoint, thread: LinuxThread, left: Iterator[int]) -> bool:
+        """Collect one step of a `while-stepping`. Return whether there are more to come."""
+        if not self._active:
+            return False
         with self.held():
-            for steps in series:
-                self._experiment.step(steps.tracepoint, thread)
-                steps.left -= 1
-                if not steps.left:
-                    self._experiment.end_pass(steps.tracepoint)
-        if self._active and (unfinished := [steps for steps in series if steps.left]):
-            self.stepping[thread] = unfinished
+            self._experiment.step(tracepoint, thread)
+            if not (more := next(left)):
+                self._experiment.end_pass(tracepoint)
+        return self._active and more > 0
 
-    def plan(self, tracepoints: Sequence[Tracepoint]) -> Plan:
-        check_fit_for_pad(tracepoints, self._experiment, self.space.arch)
+    def recipe(self, tracepoints: Sequence[Tracepoint]) -> TraceRecipe:
+        check_fit_for_pad(tracepoints, self._experiment, self._space.arch)
         self._ring = self._ring or self._map_ring()
-        return plan(tracepoints, self._experiment, self._ring)
+        return recipe(tracepoints, self._experiment, self._ring)
 
     def _map_ring(self) -> Ring:
-        if self._no_ring:
-            raise NoPad(self._no_ring)
-        thread, buffer = self.space.borrowable_thread(), self._experiment.buffer
-        if thread is None or not can_inject_freely(thread):
+        if self._why_no_ring:
+            raise NoPad(self._why_no_ring)
+        injector, buffer = self.points.injector, self._experiment.buffer
+        if (tracee := injector.fit_thread()) is None:
             raise NotYet("no thread could map memory for its frames yet")
         try:
-            with injecting(thread) as injector:
-                ring = Ring(injector, buffer.size)
+            with injector.borrow(tracee) as remote:
+                ring = Ring(injector, remote, buffer.size)
         except ThreadGone:
             raise
         except TargetError as error:
-            self._no_ring = str(error)
-            raise NoPad(self._no_ring) from None
-        finally:
-            self.space.mappings_may_change()
-        self._mapped.append(ring)
+            self._why_no_ring = str(error)
+            raise NoPad(self._why_no_ring) from None
         ring.open(buffer.room, self._experiment.counts)
         return ring
-
-    @property
-    def is_left_over(self) -> bool:
-        return self._loaded and not self._active and bool(self.space.threads)
-
-    def unload(self) -> bool:
-        """With the layout settled: unmap what an ended run has left. Return whether it did."""
-        space = self.space
-        if not self.is_left_over or space.tracer.unhandled:
-            return False
-        thread = space.borrowable_thread()
-        if thread is None or not can_inject_freely(thread):
-            return False
-        self._loaded = False
-        self._unmap_rings(thread)
-        if not (space.in_user_code() or any(patch.pad for patch in space.cover.layout.patches)):
-            space.unmap_pads()
-        return True
-
-    def abandon(self) -> None:
-        """The process is being let go. Its threads are stopped, and the jumps are lifted."""
-        self.stop(Ending(Cause.DISCONNECTED))
-        if thread := self.space.borrowable_thread():
-            self._unmap_rings(thread)
-
-    def _unmap_rings(self, thread: LinuxThread) -> None:
-        self._ring = None
-        while self._mapped:
-            ring = self._mapped.pop()
-            with suppress(CallFailed), injecting(thread) as injector:
-                ring.unmap(injector)
-        self.space.mappings_may_change()
 
     def reports(self) -> list[TracepointReport]:
         with self._experiment.held():
@@ -196,11 +144,45 @@ class Collector:
     def _report(self, tracepoint: Tracepoint) -> TracepointReport:
         number, address = tracepoint.number, tracepoint.address
         hits = self._experiment.counts[Tally.HITS, tracepoint]
-        if address in self._points:
-            record, agent = self._points[address]
+        if address in self._agents:
+            record, agent = self._agents[address]
             if tracepoint in agent.tracepoints:
-                return TracepointReport(
-                    number, address, record.mechanism, hits, agent.stops, record.no_pad
-                )
+                mechanism, why = record.service.mechanism.value, record.service.why_no_pad
+                return TracepointReport(number, address, mechanism, hits, agent.stops, why)
         why = "it was not inserted" if tracepoint.enabled else "it is disabled"
         return TracepointReport(number, address, "none", hits, 0, why)
+
+
+class LinuxTracing:
+    def __init__(self, inferiors: Inferiors, scheduler: Scheduler) -> None:
+        self._inferiors = inferiors
+        self._scheduler = scheduler
+        self._collector: Collector | None = None
+        self.experiment = Experiment()
+
+    def start(self, pid: int) -> None:
+        process = self._inferiors.processes[pid]
+        self._collector = Collector(process, self.experiment, self._inferiors.threads)
+        self.experiment.start(self._collector, process.arch)
+
+    def is_running_in(self, pid: int) -> bool:
+        points = self._collector and self._collector.points
+        return self.experiment.running and points is self._inferiors.processes[pid].space_points
+
+    def settle(self) -> None:
+        points = self._collector and self._collector.points
+        if points and points.installer.leftovers is not None:
+            points.space.stop_user_code()
+            self._scheduler.handle_statuses()
+            self._scheduler.settle(points)
+
+    def leave(self, process: LinuxProcess) -> None:
+        if self._collector and self._collector.process is process:
+            self._collector.stop(Ending(Cause.DISCONNECTED))
+
+    def forget_client(self) -> None:
+        if self._collector and not self.experiment.outlasts_client:
+            self._collector.stop(Ending(Cause.DISCONNECTED))
+
+    def reports(self) -> Sequence[TracepointReport]:
+        return self._collector.reports() if self._collector else ()

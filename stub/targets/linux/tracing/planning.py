@@ -1,9 +1,10 @@
 """Decides whether a pad can do all that some tracepoints ask, and writes its recipe."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from stub.targets.arch import Architecture
-from stub.targets.arch.pads import NoPad
+from stub.targets.arch.pads import NoPad, Site
 from stub.targets.bytecode.decode import decode
 from stub.targets.bytecode.opcodes import VARIABLES
 from stub.targets.linux.tracing.ring import Ring
@@ -11,6 +12,16 @@ from stub.targets.tracing import Tally, Tracepoint
 from stub.targets.tracing.experiment import Experiment
 from stub.targets.tracing.frames import WORD, general_registers
 from stub.targets.tracing.plans import Plan, Task
+
+
+@dataclass(frozen=True, slots=True)
+class TraceRecipe:
+    plan: Plan
+
+    def examine(self, arch: Architecture, address: int, code: bytes) -> Site:
+        from stub.targets.pads import examine_plan
+
+        return examine_plan(arch, address, code, self.plan)
 
 
 def check_fit_for_pad(
@@ -29,24 +40,17 @@ def check_fit_for_pad(
         raise NoPad("it reads $trace_timestamp")
 
 
-def plan(tracepoints: Sequence[Tracepoint], experiment: Experiment, ring: Ring) -> Plan:
+def recipe(tracepoints: Sequence[Tracepoint], experiment: Experiment, ring: Ring) -> TraceRecipe:
     def cell(tally: Tally, owner: int | Tracepoint) -> int:
         return ring.cell((tally, owner), experiment.counts[tally, owner])
 
-    tasks = tuple(
-        Task(
-            each.number,
-            each.condition,
-            bool(each.at_hit.registers),
-            each.at_hit.expressions,
-            each.pass_count,
-            cell(Tally.HITS, each),
-            cell(Tally.BYTES, each),
-        )
-        for each in tracepoints
-    )
+    def task(each: Tracepoint) -> Task:
+        work = each.condition, bool(each.at_hit.registers), each.at_hit.expressions, each.pass_count
+        return Task(each.number, *work, cell(Tally.HITS, each), cell(Tally.BYTES, each))
+
+    tasks = tuple(map(task, tracepoints))
     variables = tuple((number, cell(Tally.VARIABLE, number)) for number in _variables(tracepoints))
-    return Plan(ring.address, tasks, variables)
+    return TraceRecipe(Plan(ring.address, tasks, variables))
 
 
 def _variables(tracepoints: Sequence[Tracepoint]) -> list[int]:

@@ -8,9 +8,10 @@ from collections import Counter
 
 from stub.targets import TargetError, futex
 from stub.targets.arch.pads import NoPad
-from stub.targets.linux import libc
-from stub.targets.linux.injection import Injector
-from stub.targets.linux.scratch import map_file, memory_file
+from stub.targets.linux.inject.injector import Injector
+from stub.targets.linux.inject.remote import RemoteSyscalls
+from stub.targets.linux.kernel import libc
+from stub.targets.spans import span
 from stub.targets.tracing import Counted
 from stub.targets.tracing.buffer import TraceBuffer
 from stub.targets.tracing.frames import WORD
@@ -18,28 +19,25 @@ from stub.targets.tracing.plans import CELL_SIZE, CELLS, FILL, FRAME_UNIT, FRAME
 
 _SMALLEST, _LARGEST = 1 << 16, 1 << 26
 _NAME = b"trapline-trace"
-# Far from where the kernel puts the program's own mappings, so that those do not move.
+# This is far from where the kernel puts the program's own mappings, so that those do not move.
 _HINT = 0x22_0000_0000
 _LOOKS_AT_LOCK = 500
 
 
 class Ring:
-    def __init__(self, injector: Injector, wanted: int) -> None:
+    def __init__(self, injector: Injector, remote: RemoteSyscalls, wanted: int) -> None:
         self._capacity = min(max(wanted, _SMALLEST), _LARGEST)
-        self._size = FRAMES + self._capacity
         self._cells: dict[Counted, int] = {}
-        with memory_file(injector, _NAME) as file:
-            self._memory = _map_here(f"/proc/{injector.thread.tid}/fd/{file}", self._size)
-            rights = mmap.PROT_READ | mmap.PROT_WRITE
-            self.address = map_file(injector, _HINT, self._size, rights, mmap.MAP_SHARED, file)
-        injector.call("madvise", self.address, self._size, mmap.MADV_DONTFORK)
+        size, rights = FRAMES + self._capacity, mmap.PROT_READ | mmap.PROT_WRITE
+        with injector.memory_file(remote, _NAME) as file:
+            self._memory = _map_here(f"/proc/{remote.tracee.tid}/fd/{file}", size)
+            self.address = remote.map_file(_HINT, size, rights, mmap.MAP_SHARED, file)
+        remote.call("madvise", self.address, size, mmap.MADV_DONTFORK)
+        self.addresses = span(self.address, size)
         self._words = memoryview(self._memory)[:FRAMES].cast("Q")
 
-    def unmap(self, injector: Injector) -> None:
-        injector.call("munmap", self.address, self._size)
-
     def cell(self, counted: Counted, value: int) -> int:
-        """The address at which pads keep a count. `value` is for one that they do not keep yet."""
+        """Return the address at which pads keep a count. A new one starts at `value`."""
         if counted not in self._cells:
             offset = CELLS + CELL_SIZE * len(self._cells)
             if offset >= FRAMES:

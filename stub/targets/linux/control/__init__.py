@@ -1,0 +1,1 @@
+"""Run control: planning each resume, classifying each stop, and fork, exec and detach."""

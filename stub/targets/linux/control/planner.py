@@ -1,0 +1,60 @@
+"""Decides how a thread is resumed. This is a pure function of the thread's situation."""
+
+from signal import SIGTRAP
+from typing import NamedTuple
+
+from stub.targets.linux.kernel.siginfo import ASYNCHRONOUS, EVERY_SIGNAL, bit
+from stub.targets.linux.tracee.state import Mode, Plan, State
+
+_CONTINUE, _TO_SYSCALL = Plan(Mode.CONTINUE), Plan(Mode.TO_SYSCALL)
+# The call was cut short for our sake, so no signal may come between the thread and its new entry.
+_REENTER = Plan(Mode.ENTER_SYSCALL, blocks=ASYNCHRONOUS, unblocks=EVERY_SIGNAL, delivers=False)
+
+
+class Step(NamedTuple):
+    """What a thread that is to be stepped would do next."""
+
+    instruction: bytes = b""
+    # It makes a system call, or restarts one.
+    enters_kernel: bool = False
+    # These are the places where traps must end the step. It is None if the kernel can step.
+    targets: list[int] | None = None
+
+
+class Situation(NamedTuple):
+    state: State
+    # It is None unless the client, or the points, need the thread to be stepped.
+    step: Step | None = None
+    follows_syscalls: bool = False
+    in_group_stop: bool = False
+    # The thread must make again a call that was cut short when we borrowed it.
+    reenters: bool = False
+    # A signal that it is owed would start a handler, whose frame and mask we need to see.
+    enters_handler: bool = False
+    # It is passing a breakpoint, which would get a second turn if a handler ran first.
+    passes_first: bool = False
+
+
+def plan_resume(situation: Situation) -> Plan:
+    state, step, follows_syscalls, in_group_stop, reenters, enters_handler, passes_first = situation
+    if in_group_stop:
+        return Plan(Mode.LISTEN, delivers=False)
+    if reenters:
+        return _REENTER
+    if step is None and not follows_syscalls:
+        return _CONTINUE
+    if state.in_syscall:
+        return Plan(Mode.FINISH_SYSCALL)
+    if enters_handler and not passes_first:
+        return Plan(Mode.ENTER_HANDLER)
+    if step is None:
+        return _TO_SYSCALL
+    # A step into the kernel ends at the call's entry, so that we see what the call will touch.
+    return Plan(Mode.ENTER_SYSCALL) if step.enters_kernel else _plan_step(step, passes_first)
+
+
+def _plan_step(step: Step, passes_first: bool) -> Plan:
+    """SIGTRAP is unblocked, because the kernel would otherwise reset the program's handler."""
+    mode = Mode.STEP if step.targets is None else Mode.STEP_TO_TRAPS
+    blocks, targets = ASYNCHRONOUS if passes_first else 0, tuple(step.targets or ())
+    return Plan(mode, blocks, bit(SIGTRAP), not passes_first, step.instruction, targets)

@@ -1,0 +1,120 @@
+"""One traced process, as the Target protocol shows it."""
+
+from collections.abc import Container, Sequence
+from typing import TYPE_CHECKING
+
+from stub.targets import TargetError
+from stub.targets.api.abilities import PointReport
+from stub.targets.api.activity import Count
+from stub.targets.api.requests import Point, Script
+from stub.targets.files.process_files import ProcessFiles
+from stub.targets.formats.maps import Region
+from stub.targets.linux.inject.signal_actions import SignalActions
+from stub.targets.linux.kernel import procfs
+from stub.targets.linux.points.space import SpacePoints
+from stub.targets.linux.points.thread import ThreadPoints
+from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.loader.hooks import is_debugger_hook
+
+if TYPE_CHECKING:
+    from stub.targets.linux.host.counters import Tally
+
+
+class LinuxProcess:
+    def __init__(self, pid: int, attached: bool, space_points: SpacePoints) -> None:
+        self.pid = pid
+        self.attached = attached
+        self.writing = self.points = self.counting = self
+        self.caught_syscalls: Container[int] | None = None
+        # A stop signal has been delivered, so the group-stop that follows is news to the client.
+        self.expects_group_stop = False
+        self._tallies: list[Tally] = []
+        self.begin_image(space_points)
+
+    def begin_image(self, space_points: SpacePoints) -> None:
+        self.space_points, self.space = space_points, space_points.space
+        self.arch = self.space.arch
+        self.files = ProcessFiles(lambda: f"/proc/{self._live_tid()}")
+        self.signal_actions = SignalActions(space_points.injector)
+        # This thread waits in vfork until the process calls exec or exits.
+        self.vfork_parent: ThreadPoints | None = None
+        self._auxv = b""
+
+    def descend_from(self, parent: "LinuxProcess", vfork_parent: ThreadPoints | None) -> None:
+        self.caught_syscalls, self.vfork_parent = parent.caught_syscalls, vfork_parent
+
+    def expect_group_stop(self, expected: bool) -> None:
+        self.expects_group_stop = expected
+
+    def _tracees(self) -> list[Tracee]:
+        return [tracee for tracee in self.space.threads if tracee.pid == self.pid]
+
+    def _live_tid(self) -> int:
+        """/proc shows little of a process by way of a leader that has exited."""
+        live = (each.tid for each in self.space.threads if each.pid == self.pid and not each.gone)
+        return next(live, self.pid)
+
+    def executable(self) -> bytes:
+        path = procfs.link(self._live_tid(), "exe")
+        if not path:
+            raise TargetError(f"cannot find the executable of process {self.pid}")
+        return path.removesuffix(b" (deleted)")
+
+    def auxv(self) -> bytes:
+        self._auxv = self._auxv or procfs.read(self._live_tid(), "auxv")
+        return self._auxv
+
+    def regions(self) -> Sequence[Region]:
+        return self.space.regions()
+
+    def read_memory(self, address: int, length: int) -> bytes:
+        data = self.space.read(address, length)
+        if length and not data:
+            raise TargetError(f"cannot read memory at {address:#x}")
+        return data
+
+    def write_memory(self, address: int, data: bytes) -> None:
+        self.space_points.write(address, data)
+
+    def insert_point(self, point: Point, script: Script) -> None:
+        if self.space_points.table.insert(point, script, self._is_hook):
+            self.space.stop_free_runners()
+
+    def _is_hook(self, address: int) -> bool:
+        return is_debugger_hook(self, address, self.space.regions_around_code(address))
+
+    def remove_point(self, point: Point) -> None:
+        if record := self.space_points.table.records.get(point):
+            self.space_points.table.withdraw(record)
+        if self.space.tracer.running and self.space_points.monitor.follows_all:
+            self.space.stop_free_runners()  # They get their speed back when they are resumed.
+
+    def catch_syscalls(self, numbers: Container[int] | None) -> None:
+        self.caught_syscalls = numbers
+        self.space.stop_free_runners()
+
+    def point_reports(self) -> Sequence[PointReport]:
+        triggers = [tracee.triggers for tracee in self._tracees()]
+        means = {"perf" if t.by_perf else "ptrace" for t in triggers if t.by_perf or t.by_ptrace}
+        trigger = f"trigger ({', '.join(sorted(means))})" if means else "trigger"
+        reports = (record.report() for record in self.space_points.table.records.values())
+        return [r._replace(mechanism=trigger) if r.mechanism == "trigger" else r for r in reports]
+
+    def count_events(self, events: Sequence[str]) -> None:
+        from stub.targets.linux.host import counters
+
+        counters.check_names(events)
+        self.stop_counting()
+        tids, use_perf = [each.tid for each in self._tracees()], self.space_points.options.perf
+        self._tallies = [counters.Tally(name, self.pid, tids, use_perf) for name in events]
+
+    def stop_counting(self) -> None:
+        while self._tallies:
+            self._tallies.pop().close()
+
+    def event_counts(self) -> Sequence[Count]:
+        return [tally.count() for tally in self._tallies]
+
+    def mark_counts(self) -> None:
+        for tally in self._tallies:
+            tally.mark()

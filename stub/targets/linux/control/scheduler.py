@@ -1,0 +1,212 @@
+"""The cycle that keeps threads going: handle each status, then resume the threads that may run."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from signal import SIGKILL
+
+from stub.diagnostics import warn
+from stub.targets import TargetError
+from stub.targets.api.requests import Motion, Policy
+from stub.targets.api.stops import Signalled, Stop
+from stub.targets.linux.control import detaching
+from stub.targets.linux.control.classifier import Cause
+from stub.targets.linux.control.events import Events
+from stub.targets.linux.control.inferiors import Inferiors
+from stub.targets.linux.control.process import LinuxProcess
+from stub.targets.linux.control.resuming import resume_threads
+from stub.targets.linux.control.thread import LinuxThread
+from stub.targets.linux.control.transitions import Transitions
+from stub.targets.linux.kernel import ptrace
+from stub.targets.linux.kernel.ptrace import ThreadGone
+from stub.targets.linux.kernel.status import Event, Status
+from stub.targets.linux.points.space import SpacePoints
+from stub.targets.linux.points.thread import ThreadPoints
+from stub.targets.linux.tracee.state import BORN, Mode, Plan, State
+from stub.targets.linux.tracee.thread import Tracee
+
+_PLAIN_STOPS = (Event.SIGNAL, Event.SYSCALL, Event.STOP)
+
+
+class Scheduler:
+    def __init__(self, inferiors: Inferiors, policy: Policy) -> None:
+        self._inferiors = inferiors
+        self._tracer = inferiors.tracer
+        self._reports = inferiors.reports
+        self._policy = policy
+        self._transitions = Transitions(inferiors, policy)
+        self._events = Events(policy, self._defer)
+        self._deferred: deque[tuple[LinuxThread, Cause]] = deque()
+        # These threads are stopped, and may have to be resumed.
+        self.ready: dict[LinuxThread, None] = {}
+
+    def make_ready(self, threads: Iterable[LinuxThread]) -> None:
+        self.ready.update(dict.fromkeys(threads))
+
+    def forget_ready(self) -> None:
+        self.ready = {}
+
+    def _defer(self, thread: LinuxThread, cause: Cause) -> None:
+        self._deferred.append((thread, cause))
+
+    def handle_statuses(self) -> None:
+        while True:
+            try:
+                if entry := self._tracer.next_status():
+                    tracee = entry[0]
+                    self._handle(*entry)
+                elif self._deferred:
+                    thread, cause = self._deferred.popleft()
+                    if not (tracee := thread.tracee).gone:
+                        self._conclude(thread, self._events.on_deferred(thread, cause))
+                else:
+                    return
+            except TargetError as error:
+                self._on_failure([tracee], error)
+
+    def _handle(self, tracee: Tracee, status: Status) -> None:
+        thread = self._inferiors.thread_of(tracee)
+        if status.event not in _PLAIN_STOPS:
+            self._handle_transition(tracee, status)
+            if thread:
+                thread.points.release()
+        elif thread and tracee.state.is_stopped:
+            if tracee.plan is BORN and len(self.ready) == 1:  # Its parent may well wait for it.
+                self.ready = {thread: None, **self.ready}
+            self._conclude(thread, self._events.on_status(thread, status))
+
+    def _handle_transition(self, tracee: Tracee, status: Status) -> None:
+        try:
+            self._transitions.handle(tracee, status)
+        finally:
+            to_detach, to_resume = self._transitions.take_outcome()
+            for process in to_detach:
+                self.detach(process)
+            self.make_ready(to_resume)
+
+    def _conclude(self, thread: LinuxThread, stops: list[Stop]) -> None:
+        for stop in stops:
+            self._reports.add(thread, stop)
+        self.ready[thread] = None
+        thread.points.release()
+
+    def resume_ready(self) -> bool:
+        """Return whether that has left more to do at once."""
+        batches: dict[SpacePoints, list[LinuxThread]] = {}
+        ready, self.ready = self.ready, {}
+        for thread in ready:
+            if thread.request is None or thread.unreported or not thread.tracee.state.is_stopped:
+                continue
+            if thread.request.motion is Motion.STOP:
+                self._leave_syscall(thread.tracee)
+                self._reports.add(thread, Signalled(thread.id, 0))
+            # A vfork parent could only sleep, out of reach. Kept stopped, it can be examined.
+            elif not (thread.tracee.in_vfork and self._inferiors.waits_for_traced_child(thread)):
+                batches.setdefault(thread.process.space_points, []).append(thread)
+        for points, threads in batches.items():
+            try:
+                if not self._tracer.has_statuses and resume_threads(points, threads, self._defer):
+                    continue
+            except TargetError as error:
+                self._on_failure([thread.tracee for thread in threads], error)
+            self.make_ready(threads)
+        return bool(self.ready or self._deferred or self._tracer.has_statuses)
+
+    def settle(self, points: SpacePoints, threads: Sequence[ThreadPoints] = ()) -> None:
+        """Bring the points in the process up to date now, and not at the next resume."""
+        with suppress(ThreadGone):
+            while points.space.threads and not points.prepare(threads, stepping=()):
+                self.handle_statuses()
+
+    def pause(self, tracees: Iterable[Tracee]) -> None:
+        """Stop threads, and any that they are creating, where the client can safely have them."""
+        wanted = list(tracees)
+        while wanted:
+            self._tracer.pause(wanted)
+            self.handle_statuses()
+            for tracee in wanted:
+                self._leave_syscall(tracee)
+            self.handle_statuses()
+            wanted = [tracee for tracee in self._tracer.running if tracee.plan is BORN]
+
+    def _leave_syscall(self, tracee: Tracee) -> None:
+        """gdb cannot restore a thread that is inside a call, so show it none unless it asks."""
+        if not (tracee.state.in_syscall and tracee.state.is_stopped) or tracee.in_vfork:
+            return
+        thread = self._inferiors.thread_of(tracee)
+        if thread is None or thread.unreported:
+            return
+        try:
+            if tracee.state is State.SYSCALL_ENTRY:
+                thread.process.space_points.injector.put_off_syscall(tracee)
+            else:
+                self._tracer.resume(tracee, Plan(Mode.FINISH_SYSCALL))
+                self._tracer.await_stop(tracee)
+        except TargetError as error:
+            self._on_failure([tracee], error)
+
+    def _on_failure(self, tracees: list[Tracee], error: TargetError) -> None:
+        """A thread that is being killed will report that. Any other must end in a reported stop."""
+        stopped = [tracee for tracee in tracees if tracee.state.is_stopped]
+        dying = [tracee.tid for tracee in stopped if not ptrace.is_alive(tracee.tid)]
+        if isinstance(error, ThreadGone):
+            dying.append(error.tid)
+        for tid in dying:
+            self._tracer.expect_death(tid)
+        if stopped and not dying and (thread := self._inferiors.thread_of(stopped[0])):
+            warn(f"cannot go on with thread {thread.id.tid}: {error}")
+            self._reports.add(thread, Signalled(thread.id, 0))
+
+    def detach(self, process: LinuxProcess) -> None:
+        self._stop_all(process)
+        for thread in self._live_threads(process):
+            for child in self._inferiors.unseen_children(thread):
+                self.detach(child)
+        with suppress(ThreadGone):
+            for thread in self._live_threads(process):
+                detaching.finish_repair(thread)
+            self._take_points_out(process)
+        for thread in self._live_threads(process):
+            with suppress(ThreadGone):
+                detaching.detach_thread(thread, self._policy)
+        if parent := self._inferiors.vfork_parent_of(process):
+            self.make_ready([parent])
+        self._inferiors.forget_process(process)
+
+    def _live_threads(self, process: LinuxProcess) -> list[LinuxThread]:
+        return [thread for thread in self._inferiors.threads_of(process) if not thread.tracee.gone]
+
+    def _stop_all(self, process: LinuxProcess) -> None:
+        if any(tracee.pid == process.pid for tracee in self._tracer.with_statuses()):
+            self.handle_statuses()
+        while running := [tracee for tracee in self._tracer.running if tracee.pid == process.pid]:
+            self.pause(running)
+            if any(tracee.state.is_running and tracee.in_vfork for tracee in running):
+                self._tracer.await_any()
+                self.handle_statuses()
+
+    def _take_points_out(self, process: LinuxProcess) -> None:
+        parent, points = process.vfork_parent, process.space_points
+        if parent and parent.tracee in points.space.threads:
+            # The memory is the parent's too, so the points are only away until the child is done.
+            self.settle(points, [parent])
+        elif self._inferiors.threads_of(process):
+            self.pause(points.space.running())
+            points.take_out_all()
+
+    def kill(self, process: LinuxProcess) -> None:
+        for thread in list(self._inferiors.threads_of(process)):
+            for child in self._inferiors.unseen_children(thread):
+                self.kill(child)
+        # A thread that only shares the memory is a process to the kernel, and needs its own signal.
+        for tid in {process.pid, *(thread.id.tid for thread in self._live_threads(process))}:
+            with suppress(ProcessLookupError):
+                os.kill(tid, SIGKILL)
+            self._tracer.expect_death(tid)
+        self.handle_statuses()
+        while process.pid in self._inferiors.processes:
+            self._tracer.await_any()
+            self.handle_statuses()
+        self._reports.forget_endings(process.pid)
+        self._reports.note_idle(False)

@@ -1,0 +1,138 @@
+"""One thread as the client sees it: what it has been asked to do, and what it has to report."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from signal import SIGTRAP
+
+from stub.targets import TargetError
+from stub.targets.api.activity import BlockedCall
+from stub.targets.api.requests import EVERY_THREAD, Action, Motion, ThreadId
+from stub.targets.api.stops import BreakpointHit, Signalled, Stepped, Stop, WatchpointHit
+from stub.targets.arch import SI_USER, TRAP_BRKPT
+from stub.targets.arch.registers import Register
+from stub.targets.linux.control.process import LinuxProcess
+from stub.targets.linux.control.ranges import RangeStep
+from stub.targets.linux.host import usage
+from stub.targets.linux.kernel import procfs, siginfo
+from stub.targets.linux.syscalls.restarts import Restarts
+from stub.targets.linux.tracee.signals import STOP_SIGNALS
+from stub.targets.linux.tracee.state import State
+from stub.targets.linux.tracee.thread import Tracee
+
+CONTINUE = Action(EVERY_THREAD, Motion.CONTINUE)
+_AT_THE_PC = (BreakpointHit, Stepped, WatchpointHit)
+
+
+class LinuxThread:
+    """Run control owns `request` and `last_stop`, and Reports owns `postponed`."""
+
+    def __init__(self, process: LinuxProcess, tracee: Tracee, request: Action | None) -> None:
+        self.id = ThreadId(tracee.pid, tracee.tid)
+        self.process = process
+        self.writing = self
+        self.tracee = tracee
+        self.points = process.space_points.add_thread(tracee)
+        self.restarts = Restarts(tracee)
+        # A thread with no request is to stay where it is.
+        self.request = request
+        self.range_step: RangeStep | None = None
+        self.unreported: tuple[Stop, ...] = ()
+        # Hits that are to be reported once gdb has stepped the access and put its watchpoints back.
+        self.postponed: tuple[Stop, ...] = ()
+        self.last_stop: Stop | None = None
+        self.hidden = False  # The client has yet to hear of its birth.
+        self.report_clone = self.report_exit = False
+        self._written_siginfo: bytes | None = None
+
+    def end_range_step(self) -> None:
+        if self.range_step:
+            self.range_step.end()
+            self.range_step = None
+
+    def keep_stops(self, unreported: Iterable[Stop]) -> None:
+        self.unreported = tuple(unreported)
+
+    @property
+    def has_step_request(self) -> bool:
+        return self.request is not None and self.request.motion is Motion.STEP
+
+    def is_to_step(self) -> bool:
+        """Whether the client's request, or a trace, calls for a step just now."""
+        if self.range_step and self.range_step.runs_free(self.tracee.registers.pc):
+            return bool(self.points.step_observers)
+        return self.has_step_request or bool(self.points.step_observers)
+
+    def continues_range(self) -> bool:
+        """After a step that the client asked for, return whether that has ended in its range."""
+        pc = self.tracee.registers.pc
+        if not (self.request and pc in self.request.step_range):
+            return False
+        if self.range_step is None:
+            self.range_step = RangeStep(self.process.space_points, self.request.step_range)
+        self.range_step.note_step(pc)
+        return True
+
+    def deliver_for_client(self, number: int) -> None:
+        signals = self.tracee.signals
+        # gdb passes on the signal of a group-stop too, which would only repeat the stop.
+        was_shown = number in STOP_SIGNALS and self.last_stop == Signalled(self.id, number)
+        if signals.has_received(number) or not was_shown:
+            signals.deliver(number)
+            with suppress(TargetError):  # It has been killed, which its next status will say.
+                self.points.expect_return_from_handler()
+
+    # The Thread protocol
+
+    def name_and_core(self) -> tuple[bytes, int | None]:
+        return procfs.name_and_core(self.id.tid)
+
+    def own_tid(self) -> int:
+        with suppress(TargetError, KeyError):  # It has exited, or the kernel has no namespaces.
+            return int(procfs.status(self.id.tid)[b"NSpid"].split()[-1])
+        return self.id.tid
+
+    def blocked_call(self) -> BlockedCall | None:
+        in_user_code = isinstance(self.last_stop, BreakpointHit | Stepped)
+        return usage.blocked_call(self.tracee, in_user_code)
+
+    def regset(self, note: int, size: int) -> bytearray:
+        return self.tracee.registers.regset(note, size)
+
+    def read_registers(self, registers: Sequence[Register]) -> list[bytes]:
+        return self.tracee.registers.read(registers)
+
+    def get(self, register: Register) -> int:
+        return self.tracee.registers.get(register)
+
+    def thread_pointer(self) -> int:
+        return self.tracee.arch.tls.thread_pointer(self.regset, self.get)
+
+    def write_register(self, register: Register, value: bytes) -> None:
+        tracee = self.tracee
+        if [value] == self.read_registers([register]):
+            return
+        if register is tracee.arch.pc:
+            self.points.face_breakpoint()
+            self.keep_stops(s for s in self.unreported if not isinstance(s, _AT_THE_PC))
+        tracee.registers.write_through(register, value)
+        if tracee.state is State.SYSCALL_ENTRY:
+            tracee.syscall.note(tracee.syscall.entering())
+
+    def read_siginfo(self) -> bytes:
+        tracee, stop = self.tracee, self.last_stop
+        tracee.check_stopped()
+        info = tracee.signals.received
+        number = stop.signal if isinstance(stop, Signalled) else SIGTRAP
+        is_real = stop is None or tracee.signals.has_received(number)
+        if info is None or not (is_real or info is self._written_siginfo):
+            # No such signal was sent, because the stop came by a means of our own.
+            if number == SIGTRAP:
+                info = siginfo.make(number, TRAP_BRKPT, tracee.registers.pc)
+            else:
+                info = siginfo.make(number, SI_USER)
+        return siginfo.to_program(info, tracee.arch.word_size)
+
+    def write_siginfo(self, data: bytes) -> None:
+        self.tracee.check_stopped()
+        self._written_siginfo = siginfo.from_program(data, self.tracee.arch.word_size)
+        self.tracee.signals.replace_received(self._written_siginfo)

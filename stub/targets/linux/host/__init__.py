@@ -1,0 +1,1 @@
+"""Reports on the machine and on its processes. Nothing here changes a process."""

@@ -1,0 +1,152 @@
+"""Functions of the program, run for us by a stopped thread on a stack of our own.
+
+A function returns to a system call instruction, where we stop it. So no trap is planted and no
+signal is raised, and each call that the function makes on the way can be looked at first.
+"""
+
+import errno
+import mmap
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from signal import strsignal
+
+from stub.targets import futex
+from stub.targets.linux.inject.injector import Injector
+from stub.targets.linux.inject.remote import CallFailed, RemoteSyscalls
+from stub.targets.linux.kernel import ptrace
+from stub.targets.linux.kernel.memory import Memory
+from stub.targets.linux.kernel.status import Event
+from stub.targets.linux.tracee.state import State
+from stub.targets.linux.tracee.syscall import SPAWNS, Call
+from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.spans import span
+
+_SECONDS_ALLOWED = 10
+_STACK_SIZE = 8 << 20
+_STACK_ALIGNMENT = 16
+# Run control would have to see these happen, and it gets no statuses during a function call.
+_FORBIDDEN = {
+    **dict.fromkeys(SPAWNS, "start a thread or a process"),
+    **dict.fromkeys(("execve", "execveat"), "run another program"),
+    **dict.fromkeys(("exit", "exit_group"), "exit"),
+    **dict.fromkeys(("tkill", "tgkill"), "raise a signal, as abort does"),
+}
+
+
+class FunctionCaller:
+    def __init__(self, remote: RemoteSyscalls, memory: Memory, stack_top: int) -> None:
+        self.remote = remote
+        self.stack_top = stack_top
+        self.read = memory.read
+        self._memory = memory
+        self._tracee = remote.tracee
+
+    def call(self, function: int, *arguments: int | bytes) -> int:
+        registers, abi = self._tracee.registers, self._tracee.arch.syscalls
+        final_sp = self._enter(function, arguments, self.remote.instruction())
+        deadline = time.monotonic() + _SECONDS_ALLOWED
+        while True:
+            self._run_to_syscall(deadline)
+            call = self._tracee.syscall.entering()
+            if registers.sp == final_sp:
+                break
+            _check_allowed(call)
+            self.serve(call, deadline)
+        # The kernel has taken the function's result for a call's number, or its first argument.
+        result = registers.get(abi.current) if abi.result is abi.number else call.arguments[0]
+        self.remote.skip_call()
+        return result
+
+    def serve(self, call: Call, deadline: float) -> None:
+        """Take the thread from the entry of a system call to its exit."""
+        self._run_to_syscall(deadline)
+
+    def pretend(self, result: int = -errno.ENOSYS) -> None:
+        self.remote.skip_call()
+        self._tracee.set_syscall_result(result)
+
+    def _enter(self, function: int, arguments: tuple[int | bytes, ...], landing: int) -> int:
+        """Set up the call. Return where the stack pointer will be when it has returned."""
+        registers, arch = self._tracee.registers, self._tracee.arch
+        sp, values, linkage = self.stack_top, [], arch.linkage
+        for argument in arguments:
+            if isinstance(argument, bytes):
+                sp -= len(argument) + 1
+                self._memory.write(sp, argument + b"\0")
+            values.append(sp if isinstance(argument, bytes) else argument)
+        for register, value in zip(linkage.arguments, values, strict=False):
+            registers.set(register, value)
+        stacked = values[len(linkage.arguments) :]
+        sp = final_sp = (sp - len(stacked) * arch.word_size) & -_STACK_ALIGNMENT
+        if linkage.link:
+            registers.set(linkage.link, landing)
+        else:
+            sp, stacked = sp - arch.word_size, [landing, *stacked]
+        words = (value.to_bytes(arch.word_size, arch.byte_order) for value in stacked)
+        self._memory.write(sp, b"".join(words))
+        if linkage.cleared:
+            status, bits = linkage.cleared
+            registers.set(status, registers.get(status) & ~bits)
+        registers.set(arch.syscalls.current, -1)
+        registers.set(arch.sp, sp)
+        registers.set_pc(function)
+        return final_sp
+
+    def _run_to_syscall(self, deadline: float) -> None:
+        tracee, tracer = self._tracee, self.remote.space.tracer
+        while True:
+            status = tracer.run_to_stop(tracee, ptrace.SYSCALL, deadline=deadline)
+            if self.remote.has_faulted(status):
+                cause = strsignal(status.value)
+                raise CallFailed(f"it crashes at {tracee.registers.pc:#x} ({cause})")
+            if time.monotonic() >= deadline:
+                raise CallFailed(f"it does not finish within {_SECONDS_ALLOWED} seconds")
+            if status.event is Event.SYSCALL:
+                return
+
+
+def _check_allowed(call: Call) -> None:
+    if call.name in _FORBIDDEN:
+        raise CallFailed(f"it tries to {_FORBIDDEN[call.name]}")
+    address, operation, _, timeout, *_ = call.arguments
+    is_wait = call.name.startswith("futex") and operation & futex.OPERATION in futex.WAITS
+    if is_wait and not timeout:  # No thread is running that could end the wait.
+        raise CallFailed(
+            f"it needs the lock at {address:#x}, which a stopped thread holds. "
+            "Let the program run, and try again"
+        )
+
+
+@contextmanager
+def calling(injector: Injector, tracee: Tracee) -> Iterator[FunctionCaller]:
+    """The caller must have taken every trap, guard and trigger out of the thread's way."""
+    with _other_registers_kept(tracee), injector.borrow(tracee) as remote:
+        stack = remote.map_anonymous(0, _STACK_SIZE, mmap.PROT_READ | mmap.PROT_WRITE)
+        # At a system call stop, aarch64 hides a register and undoes any write to it.
+        remote.reach_event_stop()
+        saved = tracee.registers.save_general()
+        try:
+            yield FunctionCaller(remote, injector.space.memory, stack + _STACK_SIZE)
+        finally:
+            if not tracee.gone:
+                if tracee.state is State.SYSCALL_ENTRY:
+                    remote.skip_call()
+                remote.reach_event_stop()
+                tracee.registers.restore_general(saved)
+                remote.unmap(span(stack, _STACK_SIZE))
+
+
+@contextmanager
+def _other_registers_kept(tracee: Tracee) -> Iterator[None]:
+    """Keep the floating-point and vector registers, and all else outside the general regset."""
+    arch = tracee.arch
+    tracee.registers.release()
+    notes = dict.fromkeys(register.regset.note for register in arch.register_file.registers)
+    saved = {n: ptrace.probe_regset(tracee.tid, n) for n in notes if n != arch.pc.regset.note}
+    try:
+        yield
+    finally:
+        for note, block in saved.items():
+            if block is not None and ptrace.get_regset(tracee.tid, note) != block:
+                ptrace.set_regset(tracee.tid, note, block)

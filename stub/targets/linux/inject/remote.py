@@ -1,0 +1,136 @@
+"""System calls that a borrowed thread makes for us, and our own memory for their arguments."""
+
+import mmap
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from signal import SIGSTOP
+
+from stub.targets import TargetError
+from stub.targets.linux.kernel import ptrace, siginfo
+from stub.targets.linux.kernel.status import Event, Status
+from stub.targets.linux.tracee.space import AddressSpace
+from stub.targets.linux.tracee.state import State
+from stub.targets.linux.tracee.syscall import Call
+from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.spans import span
+
+MAP_FIXED_NOREPLACE = 0x100000
+_SMALLEST = 1 << 16
+# These are far from where the kernel puts the program's own mappings, so that those do not move.
+_HINTS = {4: 0x3000_0000, 8: 0x20_0000_0000}
+
+
+class CallFailed(TargetError):
+    pass
+
+
+class RemoteSyscalls:
+    def __init__(
+        self, space: AddressSpace, tracee: Tracee, find_instruction: Callable[[Tracee], int]
+    ) -> None:
+        self.space = space
+        self.tracee = tracee
+        self._find_instruction = find_instruction
+        self._abi = space.arch.syscalls
+        # The call that the thread was entering, and will be entering again when it is given back.
+        self.own_call = tracee.syscall.current if tracee.state is State.SYSCALL_ENTRY else None
+
+    def replace_own_call(self, call: Call) -> None:
+        self.own_call = call
+
+    def call(self, name: str, *arguments: int) -> int:
+        self.enter(self._abi.numbers[name], arguments)
+        self.run_until(Event.SYSCALL)
+        result = self.tracee.registers.get(self._abi.result, signed=True)
+        if -4096 < result < 0:
+            raise CallFailed(f"{name} in the process failed: {os.strerror(-result)}")
+        return result % (1 << 8 * self.space.arch.word_size)
+
+    def map_file(self, hint: int, size: int, rights: int, flags: int, file: int) -> int:
+        name = "mmap2" if "mmap2" in self._abi.numbers else "mmap"
+        address = self.call(name, hint, size, rights, flags, file, 0)
+        self.space.mappings_changed()
+        return address
+
+    def map_anonymous(self, hint: int, size: int, rights: int, flags: int = 0) -> int:
+        return self.map_file(hint, size, rights, flags | mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+
+    def unmap(self, addresses: range) -> None:
+        self.call("munmap", addresses.start, len(addresses))
+        self.space.mappings_changed()
+
+    def instruction(self) -> int:
+        return self._find_instruction(self.tracee)
+
+    def enter(self, number: int, arguments: Sequence[int]) -> None:
+        """Leave any call first, because inside one some kernels hide the first argument."""
+        if self.tracee.state is State.SYSCALL_ENTRY:
+            self.skip_call()
+        self.tracee.syscall.aim(self.instruction(), number, arguments)
+        self.run_until(Event.SYSCALL)
+
+    def skip_call(self) -> None:
+        """Turn the call into a harmless one. A seccomp filter could kill for an invalid number."""
+        self.tracee.registers.set(self._abi.current, self._abi.numbers["getpid"])
+        self.run_until(Event.SYSCALL)
+
+    def reach_event_stop(self) -> None:
+        """The kernel restarts a call only on its way through signal delivery, which this takes."""
+        ptrace.request(ptrace.INTERRUPT, self.tracee.tid)
+        self.run_until(Event.STOP)
+
+    def run_until(self, wanted: Event) -> None:
+        tracer = self.space.tracer
+        while (status := tracer.run_to_stop(self.tracee, ptrace.SYSCALL)).event is not wanted:
+            if self.has_faulted(status):
+                raise CallFailed(f"a call made in the process raised signal {status.value}")
+
+    def has_faulted(self, status: Status) -> bool:
+        """Look at a stop that was not wanted. SIGSTOP, which no mask holds back, is kept."""
+        if status.event is not Event.SIGNAL:
+            return False
+        info = ptrace.get_siginfo(self.tracee.tid)
+        if status.value == SIGSTOP and not siginfo.is_from_perf(info):
+            self.tracee.signals.deliver(SIGSTOP, info)
+        return siginfo.is_fault(info)
+
+
+class Scratch:
+    """Blocks are kept for reuse, because a thread cannot make calls for us at every stop."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[int, int] = {}
+        self._free: list[int] = []
+
+    def take(self, remote: RemoteSyscalls, size: int) -> int:
+        for address in self._free:
+            if self._sizes[address] >= size:
+                self._free.remove(address)
+                return address
+        size = max(_SMALLEST, 1 << (size - 1).bit_length())
+        hint = _HINTS[remote.space.arch.word_size] + sum(self._sizes.values())
+        address = remote.map_anonymous(hint, size, mmap.PROT_READ | mmap.PROT_WRITE)
+        self._sizes[address] = size
+        remote.call("madvise", address, size, mmap.MADV_DONTFORK)
+        return address
+
+    def give_back(self, address: int) -> None:
+        self._free.append(address)
+
+    @contextmanager
+    def borrowed(self, remote: RemoteSyscalls, size: int) -> Iterator[int]:
+        address = self.take(remote, size)
+        try:
+            yield address
+        finally:
+            self.give_back(address)
+
+    @property
+    def has_free_blocks(self) -> bool:
+        return bool(self._free)
+
+    def unmap_free_blocks(self, remote: RemoteSyscalls) -> None:
+        while self._free:
+            address = self._free.pop()
+            remote.unmap(span(address, self._sizes.pop(address)))

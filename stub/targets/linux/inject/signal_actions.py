@@ -1,0 +1,134 @@
+"""Repairs what our faults and traps do to the program's signal handling.
+
+When a thread raises a signal that it blocks or ignores, the kernel unblocks the signal and resets
+the process's action for it, and only then tells us. To put them back we must know both beforehand.
+We do while system calls are followed. Otherwise we go by a recent look, and by what is left.
+"""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from signal import SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP
+
+from stub.targets.linux.inject.injector import Injector, is_fit
+from stub.targets.linux.inject.remote import CallFailed
+from stub.targets.linux.kernel import procfs, ptrace
+from stub.targets.linux.kernel.siginfo import bit
+from stub.targets.linux.tracee.state import State
+from stub.targets.linux.tracee.syscall import SPAWNS, Call
+from stub.targets.linux.tracee.thread import Tracee
+
+_OURS = (SIGSEGV, SIGTRAP, SIGILL, SIGBUS)
+_ACTION_SIZE = 32
+_SECONDS_BETWEEN_LOOKS = 0.25
+# A thread that blocks these has blocked every signal.
+_BLOCKED_WHOLESALE = bit(SIGILL) | bit(SIGFPE) | bit(SIGBUS)
+
+
+def _is_about_our_signal(call: Call) -> bool:
+    return call.name in ("rt_sigaction", "sigaction", "signal") and call.arguments[0] in _OURS
+
+
+def _ignored_and_caught(tracee: Tracee) -> list[int]:
+    return procfs.signal_sets(tracee.tid, b"SigIgn", b"SigCgt")
+
+
+def _was_blocked(tracee: Tracee, number: int) -> bool:
+    if tracee.signals.known_mask is not None:
+        return bool(tracee.signals.known_mask & bit(number))
+    mask = ptrace.get_sigmask(tracee.tid)
+    if tracee.signals.earlier_mask == mask | bit(number):
+        return True
+    # A handler that has survived proves that the signal was not blocked.
+    blocks_the_rest = mask & _BLOCKED_WHOLESALE == _BLOCKED_WHOLESALE
+    return blocks_the_rest and not _ignored_and_caught(tracee)[1] & bit(number)
+
+
+class SignalActions:
+    """One process's actions for the signals that our mechanisms raise."""
+
+    def __init__(self, injector: Injector) -> None:
+        self._injector = injector
+        self._saved: dict[int, bytes] = {}
+        self._ignored = 0
+        self._stale = True
+        self._next_look = self._next_read = 0.0
+        self.has_sigtrap_action = False
+
+    def are_used_by(self, tracee: Tracee) -> bool:
+        """Whether a stopped thread is about to run, read, set or copy one of the actions."""
+        if tracee.state is State.SYSCALL_ENTRY:
+            call = tracee.syscall.current
+            return (call.name in SPAWNS and bool(self._saved)) or _is_about_our_signal(call)
+        owed = tracee.signals.owed
+        return bool(owed) and tracee.state is State.SIGNAL_STOP and owed[0].number in _OURS
+
+    def note_syscall(self, call: Call) -> None:
+        self._stale |= _is_about_our_signal(call)
+
+    def note_delivery(self, number: int) -> None:
+        self._stale |= number in _OURS  # The handler may be for one use only.
+
+    def look_again(self) -> None:
+        """Look before the next run, however soon that is."""
+        self._next_look = 0.0
+
+    def before_followed_run(self, tracee: Tracee) -> None:
+        if self._stale and is_fit(tracee):
+            self._save(tracee, _OURS)
+            self._stale = False
+
+    def before_unobserved_run(self, tracees: Iterable[Tracee]) -> None:
+        """Only traps and triggers can stop these threads, so only SIGTRAP's action matters."""
+        self._stale = True
+        now = time.monotonic()
+        if now < self._next_look:
+            return
+        self._next_look = now + _SECONDS_BETWEEN_LOOKS
+        tracees = list(tracees)
+        ignored, caught = _ignored_and_caught(tracees[0])
+        self.has_sigtrap_action = bool((ignored | caught) & bit(SIGTRAP))
+        if self._saved and self._injector.space.tracer.running:
+            return  # A running thread may just have had the action reset.
+        if not self.has_sigtrap_action:
+            self._saved = {}
+            return
+        # Reading the action itself takes calls in the process, so that is done less often.
+        is_due = SIGTRAP not in self._saved or now > self._next_read
+        if is_due and (tracee := next(filter(is_fit, tracees), None)):
+            self._next_read = self._next_look
+            self._save(tracee, (SIGTRAP,))
+            self._injector.unmap_scratch()
+
+    def _save(self, tracee: Tracee, numbers: tuple[int, ...]) -> None:
+        self._ignored, caught = _ignored_and_caught(tracee)
+        changed = [number for number in numbers if (self._ignored | caught) & bit(number)]
+        self._saved = {}
+        with suppress(CallFailed):
+            self._saved = {number: self._exchange(tracee, number, None) for number in changed}
+
+    def repair(self, tracee: Tracee, number: int) -> None:
+        """Call this when the signal that a thread has stopped for turns out to be our doing."""
+        was_blocked = _was_blocked(tracee, number)
+        if was_blocked:
+            ptrace.set_sigmask(tracee.tid, ptrace.get_sigmask(tracee.tid) | bit(number))
+        if (was_blocked or self._ignored & bit(number)) and number in self._saved:
+            with suppress(CallFailed):
+                if not self._stale or self._looks_reset(tracee, number):
+                    self._exchange(tracee, number, self._saved[number])
+
+    def _looks_reset(self, tracee: Tracee, number: int) -> bool:
+        """The kernel clears the handler, which is the first word, and leaves the rest alone."""
+        word = tracee.arch.word_size
+        return self._exchange(tracee, number, None) == bytes(word) + self._saved[number][word:]
+
+    def _exchange(self, tracee: Tracee, number: int, action: bytes | None) -> bytes:
+        injector, memory = self._injector, self._injector.space.memory
+        with (
+            injector.borrow(tracee) as remote,
+            injector.scratch.borrowed(remote, 2 * _ACTION_SIZE) as new,
+        ):
+            old = new + _ACTION_SIZE
+            memory.write(new, (action or b"").ljust(2 * _ACTION_SIZE, b"\0"))
+            remote.call("rt_sigaction", number, new if action else 0, old, 8)
+            return memory.read(old, _ACTION_SIZE)

@@ -1,0 +1,147 @@
+"""What one thread's instructions touch, found from its faults and by decoding its steps."""
+
+from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
+
+from stub.targets import TargetError
+from stub.targets.api.requests import PointKind
+from stub.targets.arch.instructions import Access
+from stub.targets.linux.points.installer import Installer
+from stub.targets.linux.points.layout import EVERY_RIGHT
+from stub.targets.linux.points.watches import Hit, Watches
+from stub.targets.linux.syscalls.buffers import UPDATES, Claim
+from stub.targets.linux.syscalls.footprint import SIGNAL_FRAME
+from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.spans import bounds, holding, span
+
+_STEPS_TO_RETRY = 24
+
+
+class AccessTracker:
+    def __init__(self, tracee: Tracee, installer: Installer, watches: Watches) -> None:
+        self._tracee = tracee
+        self._installer = installer
+        self._watches = watches
+        # So many steps are to be made without data triggers, each after decoding its accesses.
+        self.decoded_steps = 0
+        # The guarded addresses that the next instruction has faulted on.
+        self._faults: tuple[int, ...] = ()
+        # What the instruction that is being stepped touches, or None if that is unknown.
+        self._expected: list[Access] | None = []
+        self._guards_retired = 0
+
+    def on_resume(self) -> None:
+        self._guards_retired = self._installer.guards_retired
+
+    def on_stop(self) -> None:
+        self._expected = []
+
+    def fault_claims(self) -> list[Claim]:
+        return [Claim(span(address, 1), EVERY_RIGHT) for address in self._faults]
+
+    def step_claims(self) -> list[Claim]:
+        """Decode the instruction that the thread is about to step, and claim what that touches."""
+        tracee, guards = self._tracee, self._installer.layout.guards
+        if not (guards or self.decoded_steps) or tracee.goes_on_in_kernel():
+            return []
+        self._expected = self._decode()
+        claims = [Claim(span(tracee.registers.pc, tracee.arch.instructions.max_length), PROT_EXEC)]
+        if self._expected is None:
+            closed = self._installer.space.closed_guards
+            return claims + [Claim(bounds(each), UPDATES) for each in guards if each not in closed]
+        for address, length, reads, writes in self._expected:
+            rights = (PROT_READ if reads else 0) | (PROT_WRITE if writes else 0)
+            claims.append(Claim(span(address, length), rights))
+        return claims
+
+    def _decode(self) -> list[Access] | None:
+        tracee, instructions = self._tracee, self._tracee.arch.instructions
+        code = tracee.code_ahead()
+        if instructions.is_store_exclusive(code):
+            # A store-exclusive fails after a stop, and the program then tries its sequence again.
+            # Step on, so that we see the sequence start and can run it as a whole.
+            self.decoded_steps = _STEPS_TO_RETRY
+            return []
+        accesses = tracee.accesses_ahead(code)
+        targets = accesses and tracee.step_targets(code)
+        if accesses and targets and max(targets) > tracee.registers.pc + instructions.max_length:
+            # This load-exclusive is stepped together with its store.
+            return [access._replace(writes=True) for access in accesses]
+        return accesses
+
+    def hits_ahead(self) -> list[Hit]:
+        return self._watches.before(self._expected or ())
+
+    def decode_instead_of_trigger(self) -> bool:
+        """A data trigger has fired. Return whether a decoded step will find the hits instead.
+
+        A trigger that stops a thread before the access does not say exactly what it will touch.
+        """
+        if not self._tracee.arch.triggers.stops_before_access or self._decode() is None:
+            return False
+        self.decoded_steps = max(self.decoded_steps, 1)
+        return True
+
+    def guess_fault_address(self) -> int:
+        """Return a guarded address that the next instruction needs and has not faulted on yet."""
+        guards, tried = self._installer.layout.guards, self._faults
+        guarded = (each.address for each in self._decode() or () if holding(guards, each.address))
+        return next((each for each in guarded if each not in tried), self._tracee.registers.pc)
+
+    def is_guard_fault(self, address: int) -> bool:
+        """A fault is the program's own if it comes again in a step with the guard open."""
+        if holding(self._installer.layout.guards, address) is None:
+            return self._guards_retired != self._installer.guards_retired
+        return not (address in self._faults and self._tracee.plan.mode.steps)
+
+    def note_fault(self, address: int) -> None:
+        if address not in self._faults and holding(self._installer.layout.guards, address):
+            self._faults += (address,)
+
+    def note_programs_fault(self, address: int) -> None:
+        if address in self._faults:
+            self._faults = ()
+
+    def emulate_store(self) -> list[Hit] | None:
+        """Do a faulting store for the thread if it is a plain one, which saves five stops."""
+        tracee, registers = self._tracee, self._tracee.registers
+        code = tracee.read(registers.pc, tracee.arch.instructions.max_length)
+        store = tracee.arch.instructions.plain_store(code, registers.pc, registers.get_named)
+        if store is None or not self._can_store(span(store.address, len(store.data))):
+            return None
+        try:
+            self._installer.store(store.address, store.data)
+        except TargetError:  # /proc cannot write to a guarded page of a shared mapping.
+            return None
+        registers.set_pc(store.next_pc)
+        self._faults = ()
+        return self._watches.after([Access(store.address, len(store.data), False, True)])
+
+    def _can_store(self, addresses: range) -> bool:
+        guard = holding(self._installer.layout.guards, addresses.start)
+        if not guard or addresses.stop > guard.end or not guard.protection & PROT_WRITE:
+            return False
+        # Our write need not be atomic, so no other thread may be looking.
+        if any(not each.state.in_syscall for each in self._installer.space.tracer.running):
+            return False
+        before = self._tracee.arch.triggers.stops_before_access
+        return not any(before or r.service.triggers for r in self._watches.touching(addresses))
+
+    def step_ended(self) -> list[Hit]:
+        """Return the guarded watchpoints that the thread's instruction has hit."""
+        faults, accesses, self._expected = self._faults, self._expected, []
+        self.decoded_steps = max(0, self.decoded_steps - 1)
+        if not self.decoded_steps:
+            self._faults = ()
+        if accesses is not None:
+            return self._watches.after(accesses)
+        # The instruction could not be decoded, so compare values, and take a fault for a read.
+        claimed = [claim.span for claim in self._installer.claims.of(self._tracee)]
+        guarded = [each for each in self._installer.table.watches if not each.service.triggers]
+        hits = self._watches.changes(claimed, among=guarded)
+        reads = self._watches.after([Access(address, 1, True, False) for address in faults])
+        return hits + [hit for hit in reads if not hits or hit.record.point.kind is PointKind.READ]
+
+    def handler_entered(self) -> list[Hit]:
+        """Return the watchpoints that the kernel has overwritten with a signal frame."""
+        self._faults = ()
+        return self._watches.changes([span(self._tracee.registers.sp, SIGNAL_FRAME)])

@@ -1,0 +1,233 @@
+"""Makes a process agree with its point table, and knows how to take each thing out again.
+
+`update` works out the layout of traps, jumps and guards, and `apply` puts it in the process, but
+for whatever is in the way of a thread's claims. Other modules only say what has happened. The
+installer alone decides whether that makes the layout out of date.
+"""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from stub.diagnostics import warn
+from stub.targets import TargetError
+from stub.targets.arch.pads import NoPad
+from stub.targets.linux.inject.injector import Injector
+from stub.targets.linux.inject.remote import CallFailed
+from stub.targets.linux.options import Options
+from stub.targets.linux.points import guards
+from stub.targets.linux.points.claims import Claims
+from stub.targets.linux.points.layout import Layout, Patch, lay_out
+from stub.targets.linux.points.pads import Built, NotYet, Pads
+from stub.targets.linux.points.record import Record
+from stub.targets.linux.points.table import PointTable
+from stub.targets.linux.tracee.space import Guard
+from stub.targets.patching.ledger import jumps_in_place
+from stub.targets.spans import allows, common, holding, overlapping, pages, span
+
+
+class Installer:
+    def __init__(self, injector: Injector, table: PointTable, options: Options) -> None:
+        self.injector = injector
+        self.space = injector.space
+        self.table = table
+        self._options = options
+        self.pads = Pads(injector)
+        self.claims = Claims(self.pads.arena)
+        self.layout = Layout()
+        self.is_stale = False
+        # Part of the layout is open. Every running thread is then stepped, so none gets by unseen.
+        self.exposed = False
+        # This counts the guards that have gone for good. A thread may have hit one just before.
+        self.guards_retired = 0
+        # Mappings that an ended trace has left. They go, with the pads, when no jump leads there.
+        self.leftovers: list[range] | None = None
+        self._applied_version = self.claims.version
+        self._pads_are_due = False
+        self._unwritable: set[int] = set()
+        self._unguardable: set[Guard] = set()
+        self._live_patches: list[range] | None = None
+
+    # What others tell the installer
+
+    def store(self, address: int, data: bytes) -> None:
+        """Write under the traps. A pad that has copied these bytes is taken out of use."""
+        for patch in overlapping(self.layout.patches, span(address, len(data))):
+            if patch.pad and patch.start in self.space.traps.planted:
+                self.space.stop_user_code()
+                self.space.traps.lift(patch.start)
+                self.is_stale = True
+        self.space.traps.write(address, data)
+
+    def note_remap(self, spans: Sequence[range]) -> None:
+        self.space.mappings_changed()
+        if any(map(self.pads.arena.overlaps, spans)):
+            self.pads.abandon()  # Their pages may now be the program's.
+            self.is_stale = True
+        served = (pages(record.span) for record in self.table.in_software)
+        if self.layout.incomplete or any(common(a, b) for a in served for b in spans):
+            self.is_stale = True
+
+    def note_libraries_changed(self) -> None:
+        self.space.mappings_changed(code_too=True)
+        self.table.withdraw_unloaded()
+
+    def note_live_patch(self) -> None:
+        self._live_patches, self.is_stale = None, True
+        self.note_libraries_changed()
+
+    def note_landing(self, address: int) -> None:
+        self.is_stale |= self.pads.note_landing(address)
+
+    def note_trace_ended(self, mappings: Iterable[range]) -> None:
+        self.leftovers = [*(self.leftovers or ()), *mappings]
+
+    def inherit(self, parent: "Installer") -> None:
+        """Account for what a fork has copied. Guards were open, and scratch is not copied."""
+        self.space.traps.inherit(parent.space.traps)
+        self.pads.arena.inherit(parent.pads.arena)
+        self.is_stale = True
+
+    # Working out the layout
+
+    def update(self) -> bool:
+        """Return whether the layout has been worked out again."""
+        table, space = self.table, self.space
+        if not (table.changed or self.is_stale or self._pads_are_due):
+            return False
+        self._pads_are_due = False
+        for record in table.wanting_pads():
+            try:
+                table.note_pad(record, self._pad_for(record))
+            except NoPad as refusal:
+                table.note_pad(record, None, str(refusal))
+                self._pads_are_due |= isinstance(refusal, NotYet)
+        table.commit()
+        records = filter(self._is_reachable, table.in_software)
+        self.layout, mechanisms = lay_out(
+            records, space.regions, space.arch.trap, self._unwritable, self._options.rewrites
+        )
+        table.note_layout(mechanisms)
+        self._unguardable &= set(self.layout.guards)
+        self.claims.use_layout(self.layout)
+        self.is_stale = False
+        return True
+
+    def _pad_for(self, record: Record) -> Built:
+        address = record.point.address
+        if not self._options.pads:
+            raise NoPad("pads are disabled")
+        built = self.pads.pad(address, record.recipe())
+        covered = span(address, len(built.replaces))
+        if sum(len(self.table.breakpoints.get(each, ())) for each in covered) > 1:
+            raise NoPad("another breakpoint lies in the bytes that a jump would cover")
+        region = holding(self.space.regions_around_code(address), address)
+        if region is None or not allows([region], covered):
+            raise NoPad("the mapping ends within the bytes that a jump would cover")
+        return built
+
+    def _is_reachable(self, record: Record) -> bool:
+        """A breakpoint inside a live patch's jump is never hit, and its trap would break that."""
+        if self._live_patches is None:
+            self._live_patches = jumps_in_place(self.space.regions(), self.space.read)
+        kind, address, _ = record.point
+        if kind.is_watch or not any(address in jump[1:] for jump in self._live_patches):
+            return True
+        self.table.note_reason(record, "it needs none: a live patch has replaced this code")
+        return False
+
+    # Changing the process
+
+    def apply(self) -> bool:
+        """Return False if threads had to be paused, and their statuses must be handled first."""
+        if self._applied_version == self.claims.version:
+            return True
+        space, closed = self.space, self.space.closed_guards
+        wanted = set(self.layout.guards) - self._unguardable
+        patches = {patch.start: patch for patch in self.layout.patches}
+        for obstacles in self.claims.obstacles.values():
+            wanted -= obstacles.guards
+            for address in obstacles.patches:
+                patches.pop(address, None)
+        to_open, to_close = closed - wanted, wanted - closed
+        to_lift, to_plant = self._patch_changes(patches)
+        self._pause_for(to_open, to_close, to_lift, to_plant)
+        if space.tracer.has_statuses:
+            return False
+        self._open(to_open)
+        self._close(to_close)
+        self._change_patches(to_lift, to_plant)
+        all_planted = len(space.traps.planted) == len(self.layout.patches)
+        self.exposed = not (all_planted and closed.issuperset(self.layout.guards))
+        if closed == wanted:
+            self._applied_version = self.claims.version
+        return True
+
+    def _patch_changes(self, wanted: dict[int, Patch]) -> tuple[list[int], list[Patch]]:
+        planted = self.space.traps.planted
+        to_lift = [a for a in planted if a not in wanted or wanted[a].code != planted[a].code]
+        return to_lift, [wanted[a] for a in wanted.keys() - planted | wanted.keys() & to_lift]
+
+    def _pause_for(
+        self, to_open: set[Guard], to_close: set[Guard], to_lift: list[int], to_plant: list[Patch]
+    ) -> None:
+        space = self.space
+        lifts_jump = any(space.traps.planted[a].code != space.arch.trap for a in to_lift)
+        if lifts_jump or any(patch.pad for patch in to_plant):
+            space.stop_user_code()  # A running thread could fetch half of a jump.
+        elif to_open or to_close or self.claims.obstacles:
+            space.stop_free_runners()
+        if to_close:
+            space.tracer.pause(guards.threads_with_rseq_under(self.injector, to_close))
+
+    def _open(self, to_open: set[Guard]) -> None:
+        if to_open and not to_open.issubset(self.layout.guards):
+            self.guards_retired += 1
+        guards.open_guards(self.injector, to_open)
+
+    def _close(self, to_close: set[Guard]) -> None:
+        try:
+            guards.close_guards(self.injector, to_close)
+        except CallFailed as error:
+            warn(f"cannot guard a page, so the program will be stepped, which is slow: {error}")
+            self._unguardable |= to_close - self.space.closed_guards
+
+    def _change_patches(self, to_lift: list[int], to_plant: list[Patch]) -> None:
+        for address in to_lift:
+            self.space.traps.lift(address)
+        for patch in to_plant:
+            if patch.pad and self.space.read(patch.start, len(patch.replaces)) != patch.replaces:
+                self.is_stale = True  # The program has rewritten what the pad copies.
+                continue
+            try:
+                self.space.traps.plant(patch.start, patch.code)
+            except TargetError:
+                self._unwritable.add(patch.start)
+                self.is_stale = True
+
+    def clear_leftovers(self) -> None:
+        """Call this when the layout has been applied. It waits for a fit thread."""
+        space = self.space
+        if self.leftovers is None or space.tracer.has_statuses or not self.injector.fit_thread():
+            return
+        self._unmap_leftovers()
+        if not (space.in_user_code() or any(patch.pad for patch in self.layout.patches)):
+            self.pads.unmap()
+            self.is_stale = True  # A thread may have been about to take a detour through them.
+
+    def _unmap_leftovers(self) -> None:
+        mappings, self.leftovers = self.leftovers or [], None
+        if mappings and (tracee := self.injector.any_thread()):
+            with suppress(CallFailed), self.injector.borrow(tracee) as remote:
+                for addresses in mappings:
+                    remote.unmap(addresses)
+
+    def take_out_all(self) -> None:
+        """Every thread must be stopped. Unlike `apply`, this waits for no other process's news."""
+        self.is_stale = True
+        self._change_patches(list(self.space.traps.planted), [])
+        self._open(set(self.space.closed_guards))
+        for tracee in self.space.threads:
+            guards.restore_rseq(self.injector, tracee)
+        self._unmap_leftovers()
+        self.injector.unmap_scratch()
+        self.pads.unmap()

@@ -1,0 +1,214 @@
+"""The points that are wanted in one address space, and which of them have triggers.
+
+Nothing here changes the process: that is the installer's job. gdb takes every point out at each
+stop and puts it back at each resume. So removal only marks a record, which stays *placed* until
+threads are about to run, and putting it back before then costs nothing.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from stub.diagnostics import points_log, warn
+from stub.targets import TargetError
+from stub.targets.api.requests import Point, PointKind, Script
+from stub.targets.arch.triggers import Trigger
+from stub.targets.bytecode.decode import decode
+from stub.targets.linux.options import Options
+from stub.targets.linux.points.allocation import TriggerAllocator
+from stub.targets.linux.points.pads import Built
+from stub.targets.linux.points.record import Location, Mechanism, Record, Service, locate
+from stub.targets.linux.tracee.space import AddressSpace
+from stub.targets.spans import holding
+
+MAX_POINTS = 200_000
+# So many records of removed points are kept for `monitor points`.
+_REMEMBERED = 4096
+# A trigger leaves the code untouched, so it gives way to a pad only after so many false tests.
+_HOT = 100
+_GDB_VALUE_LIMIT = 1 << 16
+
+
+class PointTable:
+    def __init__(self, space: AddressSpace, options: Options) -> None:
+        self._space = space
+        self.allocator = TriggerAllocator(space.arch.triggers, options, self._to_software)
+        self.records: dict[Point, Record] = {}  # These are the client's, placed or not.
+        # These hold the placed records, by what they are and by what serves them.
+        self._placed: set[Record] = set()
+        self.breakpoints: dict[int, list[Record]] = {}
+        self.watches: dict[Record, None] = {}
+        self.in_software: dict[Record, None] = {}
+        self._conditional: dict[Record, None] = {}
+        self._removed: set[Record] = set()
+        # What every thread is to be armed with, as of the latest `commit`.
+        self.triggers: tuple[Trigger, ...] = ()
+        self.changed = False
+
+    def insert(self, point: Point, script: Script, is_hook: Callable[[int], bool]) -> bool:
+        """Return whether running threads must be stopped for the point to take effect."""
+        record = self.records.get(point) or self.records.setdefault(point, Record(point))
+        is_placed = record in self._placed
+        if is_placed and script == record.script:
+            record.inserted = True
+            self._removed.discard(record)
+            return False
+        try:
+            for code in script.conditions + script.commands:
+                decode(code)
+            if not is_placed:
+                record.location = self._locate(record, is_hook)
+        except TargetError as error:
+            self._refuse(record, str(error))
+            raise
+        record.script = script
+        self.place(record)
+        return True
+
+    def _locate(self, record: Record, is_hook: Callable[[int], bool]) -> Location:
+        if len(self._placed) >= MAX_POINTS:
+            raise TargetError(f"a process can have at most {MAX_POINTS} points")
+        location, (kind, address, length) = locate(self._space, record.point), record.point
+        is_new = record.service.mechanism is Mechanism.NONE
+        if kind.is_watch:
+            record.remember_value(self._space.read(address, length))
+            if is_new and length > _GDB_VALUE_LIMIT:
+                warn(
+                    f"watching {length} bytes at {address:#x}: above 64 KiB gdb ignores the stop"
+                    " unless you first say 'set max-value-size unlimited'"
+                )
+        asks = is_new and kind is PointKind.BREAK
+        return location._replace(hook=is_hook(address) if asks else record.location.hook)
+
+    def _refuse(self, record: Record, reason: str) -> None:
+        if record.service.reason != reason:
+            warn(f"cannot insert {record.point.describe()}: {reason}")
+        self.withdraw(record)
+        record.service = record.service._replace(mechanism=Mechanism.NONE, reason=reason)
+        self._forget_old_records()
+
+    def inherit(self, parent: "PointTable") -> None:
+        """gdb takes a forked child to have its parent's points."""
+        for original in parent.records.values():
+            if original.inserted:
+                record = self.records[original.point] = original.for_child()
+                self.place(record)
+
+    def withdraw(self, record: Record) -> None:
+        if record.inserted:
+            record.inserted = False
+            self._removed.add(record)
+
+    def withdraw_all(self) -> None:
+        for record in self._placed:
+            self.withdraw(record)
+
+    def withdraw_unloaded(self) -> None:
+        """gdb does not remove the breakpoints of a library that has been unloaded."""
+        for record in self._placed:
+            if record.location.in_file and not record.location.hook:
+                region = holding(self._space.regions(), record.point.address)
+                if region is None or not region.path:
+                    self.withdraw(record)
+
+    def inserted_at(self, address: int) -> list[Record]:
+        return [record for record in self.breakpoints.get(address, ()) if record.inserted]
+
+    def has_client_breakpoint(self, address: int) -> bool:
+        return any(not record.own for record in self.inserted_at(address))
+
+    def note_miss(self, record: Record) -> None:
+        record.misses += 1
+        self.changed |= record.misses == _HOT
+
+    def drop_removed(self, keep_break_triggers: bool) -> None:
+        """Unplace what has not come back.
+
+        When gdb steps over a breakpoint it will put that back at once. If a thread can be told to
+        pass a trigger, it is cheaper to keep that one than to set it again.
+        """
+        for record in list(self._removed):
+            is_break_trigger = record.service.triggers and not record.point.kind.is_watch
+            if not (keep_break_triggers and is_break_trigger):
+                self._unplace(record)
+
+    def wanting_pads(self) -> Iterator[Record]:
+        return (r for r in self._conditional if not r.service.triggers or r.misses >= _HOT)
+
+    def note_pad(self, record: Record, pad: Built | None, why_none: str = "") -> None:
+        if pad and record.service.triggers:
+            self._to_software(record, "its condition is tested often")
+        record.service = record.service._replace(pad=pad, why_no_pad=why_none)
+
+    def commit(self) -> None:
+        """Offer the triggers that have come free to the points that have neither one nor a pad."""
+        for record in sorted(self.in_software, key=lambda record: -record.need):
+            if not record.service.pad:
+                self._take_triggers(record, by_force=False)
+        self.triggers = tuple(self.allocator.owners)
+        points_log.debug("triggers %s; %d other points", self.triggers, len(self.in_software))
+        self._forget_old_records()
+        self.changed = False
+
+    def note_layout(self, mechanisms: Mapping[Record, Mechanism]) -> None:
+        for record, mechanism in mechanisms.items():
+            if mechanism is not record.service.mechanism:
+                record.service = record.service._replace(mechanism=mechanism)
+
+    def note_reason(self, record: Record, reason: str) -> None:
+        record.service = record.service._replace(reason=reason)
+
+    def place(self, record: Record) -> None:
+        """Place a record, which may be trapline's own, or take note of its new script."""
+        record.inserted = True
+        self._removed.discard(record)
+        self.changed = True
+        self._conditional.pop(record, None)
+        if record.wants_pad:
+            self._conditional[record] = None
+        if record in self._placed:
+            self.note_pad(record, None)
+            return
+        self._placed.add(record)
+        if record.point.kind.is_watch:
+            self.watches[record] = None
+        else:
+            self.breakpoints.setdefault(record.point.address, []).append(record)
+        if record.location.hook:
+            self._to_software(record, "gdb's own, in the loader or libc")
+        elif not self._take_triggers(record, by_force=True):
+            self._to_software(record, self.allocator.why_none_for(record.point))
+
+    def _unplace(self, record: Record) -> None:
+        self._removed.remove(record)
+        self._placed.remove(record)
+        self.changed = True
+        self.allocator.release(record, record.service.triggers)
+        record.service = record.service._replace(triggers=(), pad=None)
+        record.remember_value(b"")
+        for index in (self._conditional, self.in_software, self.watches):
+            index.pop(record, None)
+        if not record.point.kind.is_watch:
+            self.breakpoints[record.point.address].remove(record)
+            if not self.breakpoints[record.point.address]:
+                del self.breakpoints[record.point.address]
+
+    def _take_triggers(self, record: Record, by_force: bool) -> bool:
+        if record.location.hook or record.agent:
+            return False
+        if triggers := self.allocator.take(record, by_force):
+            self.in_software.pop(record, None)
+            why_no_pad = record.service.why_no_pad if record.misses >= _HOT else ""
+            reason = "a hardware trigger was free"
+            record.service = Service(Mechanism.TRIGGER, reason, triggers, None, why_no_pad)
+        return bool(triggers)
+
+    def _to_software(self, record: Record, reason: str) -> None:
+        self.allocator.release(record, record.service.triggers)
+        self.in_software[record] = None
+        record.service = Service(Mechanism.TRAP if record.can_be_trap else Mechanism.GUARD, reason)
+        self.changed = True
+
+    def _forget_old_records(self) -> None:
+        if len(self.records) - len(self._placed) > 2 * _REMEMBERED:
+            idle = [record for record in self.records.values() if record not in self._placed]
+            for record in idle[:-_REMEMBERED]:
+                del self.records[record.point]

@@ -1,0 +1,271 @@
+"""One thread's dealings with the points: the turn that each breakpoint gets, and the way past it.
+
+A breakpoint *has its turn* once for each pass of a thread: its agent acts, and its script runs.
+If that ends in no stop, the thread is *passing* the breakpoint until it has run that instruction.
+"""
+
+from collections.abc import Callable
+
+from stub.targets.api.requests import Script
+from stub.targets.arch.triggers import Trigger, TriggerKind
+from stub.targets.linux.kernel.ptrace import PtraceFailed
+from stub.targets.linux.kernel.siginfo import FAULTS
+from stub.targets.linux.options import Options
+from stub.targets.linux.points.accesses import AccessTracker
+from stub.targets.linux.points.claims import PASSES
+from stub.targets.linux.points.guards import restore_rseq
+from stub.targets.linux.points.installer import Installer
+from stub.targets.linux.points.record import Mechanism, Record
+from stub.targets.linux.points.scripts import run_script
+from stub.targets.linux.points.syscall_tracker import SyscallTracker
+from stub.targets.linux.points.watches import Hit, Watches
+from stub.targets.linux.syscalls.buffers import Claim
+from stub.targets.linux.syscalls.footprint import ANYTHING, EVERY_MAPPING, Footprint
+from stub.targets.linux.tracee.state import State
+from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.spans import holding, span
+
+
+class ThreadPoints:
+    def __init__(
+        self, tracee: Tracee, installer: Installer, watches: Watches, options: Options
+    ) -> None:
+        self.tracee = tracee
+        self._installer = installer
+        self._table = installer.table
+        self._watches = watches
+        self._options = options
+        self.accesses = AccessTracker(tracee, installer, watches)
+        self.syscall = SyscallTracker(tracee, installer, watches)
+        self.passing: int | None = None
+        # The PC and SP at a reported breakpoint where the agents have already acted.
+        self.acted_at: tuple[int, int] | None = None
+        # The address of a copy of the next instruction, to run in its place.
+        self._detour: int | None = None
+        # Each is called after every step, until it returns False. The thread is stepped meanwhile.
+        self.step_observers: list[Callable[[], bool]] = []
+        self.lends_memory = False  # A vfork child runs in this thread's memory.
+        self._handler_returns_to: int | None = None
+
+    # What the stop classifier asks
+
+    def is_our_trap(self, address: int) -> bool:
+        return self._installer.space.traps.was_planted(address)
+
+    def is_inside_jump(self, address: int) -> bool:
+        return self._installer.pads.is_inside_jump(address)
+
+    def is_programs_trap(self, address: int) -> bool:
+        return self._installer.space.has_programs_trap(address)
+
+    def is_guard_fault(self, address: int) -> bool:
+        return self.accesses.is_guard_fault(address)
+
+    def has_breakpoint(self, address: int) -> bool:
+        return address in self._table.breakpoints
+
+    # After a stop
+
+    def leave_pad(self) -> bool:
+        """Return whether the thread was in a pad's test, where nothing it did was the program's."""
+        found = self._installer.pads.leave(self.tracee)
+        if found is None:
+            return False
+        origin, built = found
+        if origin.done or (origin.pc == built.site and not origin.testing):
+            self.passing = built.site
+        return origin.testing
+
+    def take_turn(self, address: int) -> Record | None:
+        """Give the breakpoints at an address their turn. Return one that stops the thread."""
+        tracee, records = self.tracee, self._table.inserted_at(address)
+        if any(record.location.hook for record in records):
+            self._installer.note_libraries_changed()
+        agents = [record.agent for record in records if record.agent]
+        # A thread that is reported here meets the point again when it goes on.
+        if agents and self.acted_at != (here := (tracee.registers.pc, tracee.registers.sp)):
+            self.acted_at = here
+            for agent in agents:
+                agent.act(tracee.tid)
+        stopping = [record for record in records if not record.own and self._run_script(record)]
+        return stopping[0] if stopping else None
+
+    def _run_script(self, record: Record) -> bool:
+        return run_script(self.tracee, record, self._table, self._options.output)
+
+    def run_commands_at_pc(self) -> None:
+        """gdb steps over a breakpoint that a step has ended on, and would skip its commands."""
+        for record in self._table.inserted_at(self.tracee.registers.pc):
+            if record.script.commands:
+                self._run_script(record)
+
+    def pass_breakpoint(self, address: int) -> None:
+        records = self._table.inserted_at(address)
+        if self.acted_at and self.acted_at[0] == address:
+            self.acted_at = None
+        if not (self.tracee.arch.triggers.can_pass and all(r.service.triggers for r in records)):
+            self.passing = address
+
+    def face_breakpoint(self) -> None:
+        """Let a breakpoint at the PC stop the thread again, whatever mechanism serves it."""
+        self.passing = None
+        self.tracee.arch.triggers.set_passing(self.tracee.registers, False)
+
+    def expect_return_from_handler(self) -> None:
+        """gdb skips a handler with a plain breakpoint at the PC, so the thread must not pass it.
+
+        A breakpoint with a script is not gdb's, and must not get a second turn.
+        """
+        records = self._table.inserted_at(self.tracee.registers.pc)
+        if any(not record.own and record.script == Script() for record in records):
+            self.face_breakpoint()
+
+    def note_delivery(self, number: int) -> None:
+        self._handler_returns_to = self.tracee.registers.pc
+        if number in FAULTS:
+            self.face_breakpoint()  # The handler may return to the same instruction.
+
+    def note_landing(self) -> None:
+        """A handler's return into a jump is no branch, and no reason to give up the pad."""
+        if self.tracee.registers.pc != self._handler_returns_to:
+            self._installer.note_landing(self.tracee.registers.pc)
+        self._handler_returns_to = None
+
+    def trigger_hits(self, trigger: Trigger) -> list[Hit]:
+        if self.accesses.decode_instead_of_trigger():
+            return []
+        return self._watches.of_trigger(self.tracee, trigger)
+
+    def observe_steps(self, observer: Callable[[], bool]) -> None:
+        self.step_observers.append(observer)
+
+    def note_step(self) -> None:
+        self.passing = None
+        if self.step_observers:
+            self.step_observers = [observer for observer in self.step_observers if observer()]
+
+    def note_syscall_entry(self) -> None:
+        self.passing = None
+        self.accesses.step_ended()
+        self.syscall.abandon()
+
+    def release(self) -> None:
+        """The thread's stop has been handled, so it no longer needs what it had claimed."""
+        self.accesses.on_stop()
+        self._installer.claims.release(self.tracee)
+
+    # Before a resume
+
+    def review_agents(self) -> None:
+        """If the breakpoint that the thread was reported at has gone, the agents there are done."""
+        if self.acted_at is None:
+            return
+        registers, (address, sp) = self.tracee.registers, self.acted_at
+        if (registers.pc, registers.sp) != (address, sp):
+            if registers.sp >= sp:  # Otherwise it is in a function call, and will be back.
+                self.acted_at = None
+        elif not self._table.has_client_breakpoint(address):
+            self.passing, self.acted_at = address, None
+
+    @property
+    def has_own_needs(self) -> bool:
+        return self.passing is not None or self.lends_memory or self.accesses.decoded_steps > 0
+
+    def claim(self, steps: bool, follows_syscalls: bool) -> None:
+        """Claim what the thread needs to go on. `steps` says whether it was asked to step."""
+        if self.lends_memory:
+            needs = EVERY_MAPPING  # The child has been detached, so nobody would catch its traps.
+        elif self.tracee.state is not State.SYSCALL_ENTRY:
+            needs = Footprint(self._needs_in_user_code(steps))
+        else:
+            needs = self.syscall.needs() if follows_syscalls else Footprint(())
+            if self.tracee.signals.owed:  # That will cut the call short, and need a frame.
+                needs = needs._replace(claims=needs.claims + ANYTHING.claims)
+        self._installer.claims.replace(self.tracee, needs)
+
+    def _needs_in_user_code(self, steps: bool) -> tuple[Claim, ...]:
+        tracee, claims = self.tracee, self.accesses.fault_claims()
+        self._detour = None
+        if self.passing is not None or self._installer.pads.arena.mapped:
+            must_step = steps or claims or tracee.signals.owed or self.accesses.decoded_steps
+            claims += self._way_past_patch(may_detour=not must_step)
+        if self._installer.layout.guards:
+            if tracee.state is not State.SYSCALL_EXIT and tracee.will_restart_syscall():
+                self.syscall.note_restart()
+            if tracee.enters_handler() or (tracee.signals.is_owed_any() and tracee.was_cut_short()):
+                claims += ANYTHING.claims  # The signal frame can go on any stack.
+        return tuple(claims)
+
+    def _way_past_patch(self, may_detour: bool) -> list[Claim]:
+        """A detour is best, since it holds up no other thread. A step needs the real code."""
+        pc = self.tracee.registers.pc
+        if self.passing not in self._table.breakpoints:
+            self.passing = None
+        patch = holding(self._installer.layout.patches, pc)
+        jump = patch if patch and patch.pad else None
+        if self.passing is None and not (jump and (pc > jump.start or not may_detour)):
+            return []
+        records = self._table.breakpoints.get(pc, ())
+        if may_detour and all(r.service.mechanism is not Mechanism.GUARD for r in records):
+            copy = jump.pad.copies.get(pc) if jump and jump.pad else None
+            self._detour = copy or self._installer.pads.detour(pc)
+        return [] if self._detour else [Claim(span(pc, 1), PASSES)]
+
+    def claim_for_step(self) -> None:
+        """Add what the thread needs because we will step it, whatever it was asked to do."""
+        tracee, installer = self.tracee, self._installer
+        claims, pc = list(installer.claims.of(tracee)), tracee.registers.pc
+        patch, self._detour = holding(installer.layout.patches, pc), None
+        if self.passing is not None or (patch and patch.pad):
+            claims.append(Claim(span(pc, 1), PASSES))
+        installer.claims.replace(tracee, Footprint((*claims, *self.accesses.step_claims())))
+
+    def arm(self) -> bool:
+        """Set the thread's triggers. If they do not fit, plan for fewer and return False."""
+        wanted = self._table.triggers
+        if self.accesses.decoded_steps:
+            wanted = tuple(t for t in wanted if t.kind is TriggerKind.EXECUTE)
+        if self.passing is not None and not (self._detour or self.tracee.arch.triggers.can_pass):
+            wanted = tuple(t for t in wanted if t[:2] != (TriggerKind.EXECUTE, self.passing))
+        try:
+            self.tracee.triggers.arm(wanted, self._options.perf)
+        except PtraceFailed as error:
+            if not wanted:
+                raise
+            self._table.allocator.shrink(f"the kernel refused a trigger: {error}")
+            return False
+        return True
+
+    @property
+    def is_supervised(self) -> bool:
+        """Whether the thread must be stepped, with a look at each instruction before it runs."""
+        return self._installer.exposed or self.accesses.decoded_steps > 0
+
+    def faces_breakpoint(self) -> bool:
+        """While a trap or a guard may be open, it falls to us to notice a breakpoint at the PC."""
+        tracee, pc = self.tracee, self.tracee.registers.pc
+        records = self._table.breakpoints.get(pc)
+        if not records or self.passing == pc or all(r.service.triggers for r in records):
+            return False
+        in_kernel = tracee.state.in_syscall or tracee.will_restart_syscall()
+        return not (in_kernel or tracee.signals.in_group_stop or tracee.enters_handler())
+
+    def depart(self, asked_to_step: bool) -> bool:
+        """Make the last changes before the thread is resumed. Return whether it must be stepped."""
+        tracee = self.tracee
+        if tracee.rseq.suspended:
+            restore_rseq(self._installer.injector, tracee, self._installer.layout.guards)
+        if tracee.state is State.SYSCALL_ENTRY:
+            self.syscall.begin()
+        self.accesses.on_resume()
+        if self._detour:
+            tracee.registers.set_pc(self._detour)
+            self.passing = self._detour = None
+            return False
+        return asked_to_step or self.passing is not None or self.is_supervised
+
+    def pass_removed_trigger(self) -> None:
+        """Before a step, get past a trigger that the table has kept though gdb has removed it."""
+        pc = self.tracee.registers.pc
+        if pc in self._table.breakpoints and not self._table.inserted_at(pc):
+            self.tracee.arch.triggers.set_passing(self.tracee.registers, True)

@@ -1,0 +1,1 @@
+"""Traced threads and their memory, and the one place that waits for them."""

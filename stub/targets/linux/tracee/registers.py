@@ -1,0 +1,86 @@
+"""A thread's registers. They are fetched once for each stop, and written back when it runs."""
+
+from collections.abc import Callable, Sequence
+
+from stub.targets import TargetError
+from stub.targets.arch import Architecture
+from stub.targets.arch.registers import Register
+from stub.targets.linux.kernel import ptrace
+
+
+class Registers:
+    def __init__(self, tid: int, arch: Architecture, check_stopped: Callable[[], None]) -> None:
+        self._tid = tid
+        self._arch = arch
+        self._check_stopped = check_stopped
+        self._regsets: dict[int, bytearray] = {}
+        self._dirty: set[int] = set()
+
+    def regset(self, note: int, size: int) -> bytearray:
+        block = self._regsets.get(note)
+        if block is None:
+            self._check_stopped()
+            try:
+                block = ptrace.get_regset(self._tid, note, size)
+            except ptrace.PtraceFailed:
+                if note not in self._arch.register_file.dormant_notes:
+                    raise
+                block = bytearray(size)
+            self._regsets[note] = block
+        return block
+
+    def save_general(self) -> bytearray:
+        return self.regset(*self._arch.pc.regset)[:]
+
+    def restore_general(self, saved: bytearray) -> None:
+        self._regsets[self._arch.pc.regset.note] = saved
+        self._dirty.add(self._arch.pc.regset.note)
+
+    def read(self, registers: Sequence[Register]) -> list[bytes]:
+        regset = self.regset
+        return [register.read(regset(*register.regset)) for register in registers]
+
+    def get(self, register: Register, signed: bool = False) -> int:
+        data = register.read(self.regset(*register.regset))
+        return int.from_bytes(data, self._arch.byte_order, signed=signed)
+
+    def get_named(self, name: str) -> int:
+        return self.get(self._arch.register_file.by_name[name])
+
+    @property
+    def pc(self) -> int:
+        return self.get(self._arch.pc)
+
+    @property
+    def sp(self) -> int:
+        return self.get(self._arch.sp)
+
+    def set(self, register: Register, value: int) -> None:
+        value %= 1 << 8 * register.size
+        self._store(register, value.to_bytes(register.size, self._arch.byte_order))
+
+    def set_pc(self, address: int) -> None:
+        self.set(self._arch.pc, address)
+
+    def write_through(self, register: Register, value: bytes) -> None:
+        """Write a register at once, so that the caller hears if the kernel refuses the value."""
+        self._store(register, value)
+        try:
+            self._flush()
+        except TargetError:
+            self._regsets.clear()
+            raise
+
+    def release(self) -> None:
+        """Write back what has changed and forget the rest, because the thread is about to run."""
+        self._flush()
+        self._regsets.clear()
+
+    def _store(self, register: Register, value: bytes) -> None:
+        register.write(self.regset(*register.regset), value)
+        self._dirty.add(register.regset.note)
+
+    def _flush(self) -> None:
+        while self._dirty:
+            note = self._dirty.pop()
+            ptrace.set_regset(self._tid, note, self._regsets[note])

@@ -1,0 +1,113 @@
+"""One traced thread as the kernel sees it. It knows nothing of points or of the client."""
+
+from collections.abc import Callable
+
+from stub.targets import TargetError
+from stub.targets.api.requests import ThreadId
+from stub.targets.arch import Architecture
+from stub.targets.arch.instructions import LOOKAHEAD, Access
+from stub.targets.arch.triggers import Cause, Trigger
+from stub.targets.linux.kernel import ptrace, siginfo
+from stub.targets.linux.tracee.clock import Clock
+from stub.targets.linux.tracee.registers import Registers
+from stub.targets.linux.tracee.rseq import Rseq
+from stub.targets.linux.tracee.signals import Signals
+from stub.targets.linux.tracee.state import FIRST_STATE, SEIZED, Plan, State
+from stub.targets.linux.tracee.syscall import RESTARTS, Syscall
+from stub.targets.linux.tracee.triggers import Triggers
+
+Reader = Callable[[int, int], bytes]
+
+
+class Tracee:
+    """The tracer owns `state`, `plan`, `interrupted` and `in_vfork`. Each part owns the rest."""
+
+    def __init__(
+        self, identity: ThreadId, arch: Architecture, read: Reader, attached: bool, plan: Plan
+    ) -> None:
+        self.pid, self.tid = pid, tid = identity
+        self.arch = arch
+        self.read = read  # It gives the program's own bytes, without our traps.
+        self._options = ptrace.options_for(attached, leader=tid == pid)
+        self.state = FIRST_STATE.get(plan, State.RUNNING)
+        self.plan = plan
+        # Whether we have asked it to stop since it was last resumed.
+        self.interrupted = plan is SEIZED
+        # A thread that waits in vfork cannot be stopped, but it runs no code either.
+        self.in_vfork = False
+        self.registers = Registers(tid, arch, self.check_stopped)
+        self.signals = Signals(tid)
+        self.syscall = Syscall(tid, arch, self.registers)
+        self.triggers = Triggers(tid, arch.triggers)
+        self.rseq = Rseq(tid)
+        self.clock = Clock()
+
+    @property
+    def gone(self) -> bool:
+        return self.state is State.GONE
+
+    def check_stopped(self) -> None:
+        if self.state.is_running:
+            raise TargetError(f"thread {self.tid} is running")
+        if not self.state.is_stopped:
+            raise ptrace.ThreadGone(self.tid)
+
+    def set_options(self, extra: int = 0) -> None:
+        ptrace.set_options(self.tid, self._options | extra)
+
+    def code_ahead(self) -> bytes:
+        return self.read(self.registers.pc, LOOKAHEAD)
+
+    def accesses_ahead(self, code: bytes) -> list[Access] | None:
+        """Return what `code`, which is at the PC, is about to touch, or None if that is unknown."""
+        return self.arch.instructions.accesses(code, self.registers.pc, self.registers.get_named)
+
+    def step_targets(self, code: bytes) -> list[int] | None:
+        """Return where traps must go to step `code`, or None if the kernel can step it."""
+        registers = self.registers
+        return self.arch.instructions.step_targets(code, registers.pc, registers.get_named)
+
+    def fired_triggers(self) -> list[Trigger]:
+        return self.triggers.fired(self._cause_of_sigtrap)
+
+    def _cause_of_sigtrap(self) -> Cause | None:
+        if not (info := self.signals.received):
+            return None
+        code, address = siginfo.number_and_code(info)[1], siginfo.fault_address(info)
+        pc = self.registers.pc
+        return Cause(pc, code, address, lambda: self.accesses_ahead(self.code_ahead()))
+
+    def syscall_result(self) -> int | None:
+        """Return the result of the call that the thread is leaving, if it is leaving one."""
+        abi, get = self.arch.syscalls, self.registers.get
+        can_tell = not (self.state.in_syscall or abi.rewinds_before_stop)
+        is_leaving = self.state is State.SYSCALL_EXIT or (can_tell and get(abi.current, True) >= 0)
+        return get(abi.result, signed=True) if is_leaving else None
+
+    def set_syscall_result(self, result: int) -> None:
+        self.registers.set(self.arch.syscalls.result, result)
+
+    def will_restart_syscall(self) -> bool:
+        return self.syscall_result() in RESTARTS
+
+    def was_cut_short(self) -> bool:
+        """Whether the thread seems to have been woken from a call that it will make again."""
+        already_rewound = self.arch.syscalls.rewinds_before_stop
+        if already_rewound and self.state in (State.SIGNAL_STOP, State.EVENT_STOP):
+            return self.goes_on_in_kernel()
+        return self.will_restart_syscall()
+
+    def goes_on_in_kernel(self, code: bytes = b"") -> bool:
+        """Whether the next thing that the thread does is all or part of a system call."""
+        if self.state.in_syscall or self.will_restart_syscall():
+            return True
+        return (code or self.code_ahead()).startswith(self.arch.syscalls.instructions)
+
+    def enters_handler(self) -> bool:
+        """Whether resuming the thread now would start a signal handler."""
+        if not self.signals.owed or self.state is not State.SIGNAL_STOP:
+            return False
+        return not self.syscall.must_reenter and self.signals.first_has_handler()
+
+    def take_signal(self) -> int:
+        return self.signals.take(self.state is State.SIGNAL_STOP)

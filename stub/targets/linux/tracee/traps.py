@@ -1,0 +1,92 @@
+"""Traps and jumps in the program's code, and the bytes that they replace."""
+
+from bisect import bisect_left, insort
+from typing import NamedTuple
+
+from stub.targets.linux.kernel.memory import Memory
+
+_LONGEST = 8
+
+
+class Planted(NamedTuple):
+    code: bytes
+    original: bytes
+
+
+class Traps:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self.planted: dict[int, Planted] = {}
+        self._addresses: list[int] = []
+        # A thread may have hit one of these, or forked, just before it was lifted.
+        self._lifted: dict[int, Planted] = {}
+
+    def plant(self, address: int, code: bytes) -> None:
+        original = self._memory.read(address, len(code))
+        self._memory.write(address, code)
+        self._note(address, Planted(code, original))
+
+    def _note(self, address: int, planted: Planted) -> None:
+        self.planted[address] = planted
+        insort(self._addresses, address)
+
+    def lift(self, address: int) -> None:
+        planted = self._lifted[address] = self.planted.pop(address)
+        del self._addresses[bisect_left(self._addresses, address)]
+        # If the program has overwritten our code, the bytes that we saved are out of date.
+        if self._is_there(address, planted):
+            self._memory.write(address, planted.original)
+
+    def _is_there(self, address: int, planted: Planted) -> bool:
+        return self._memory.read(address, len(planted.code)) == planted.code
+
+    def was_planted(self, address: int) -> bool:
+        """Whether a thread that trapped here hit something that we put there."""
+        if address in self.planted:
+            return True
+        return address in self._lifted and not self._is_there(address, self._lifted[address])
+
+    def forget_lifted(self) -> None:
+        self._lifted.clear()
+
+    def inherit(self, parent: "Traps") -> None:
+        """Find what a fork has copied."""
+        for address, planted in (*parent.planted.items(), *parent._lifted.items()):
+            if address not in self.planted and self._is_there(address, planted):
+                self._note(address, planted)
+
+    def within(self, address: int, length: int) -> list[int]:
+        first = bisect_left(self._addresses, address - _LONGEST + 1)
+        near = self._addresses[first : bisect_left(self._addresses, address + length, first)]
+        return [each for each in near if each + len(self.planted[each].code) > address]
+
+    def read(self, address: int, length: int) -> bytes:
+        """Read the program's own bytes."""
+        data = self._memory.read(address, length)
+        traps = self.within(address, len(data))
+        if not traps:
+            return data
+        clean = bytearray(data)
+        for trap in traps:
+            if self._is_there(trap, self.planted[trap]):
+                _overlay(clean, address, self.planted[trap].original, trap)
+        return bytes(clean)
+
+    def write(self, address: int, data: bytes) -> None:
+        """Change the program's bytes. Whatever is planted over them stays in place."""
+        traps = self.within(address, len(data))
+        patched = bytearray(data)
+        for trap in traps:
+            _overlay(patched, address, self.planted[trap].code, trap)
+        self._memory.write(address, bytes(patched))
+        for trap in traps:
+            code, original = self.planted[trap]
+            _overlay(updated := bytearray(original), trap, data, address)
+            self.planted[trap] = Planted(code, bytes(updated))
+
+
+def _overlay(base: bytearray, base_address: int, patch: bytes, patch_address: int) -> None:
+    start = max(base_address, patch_address)
+    end = min(base_address + len(base), patch_address + len(patch))
+    part = patch[start - patch_address : end - patch_address]
+    base[start - base_address : end - base_address] = part
