@@ -16,7 +16,7 @@ from stub.targets.linux.inject.remote import MAP_FIXED_NOREPLACE, RemoteSyscalls
 from stub.targets.linux.inject.trial_run import calling_in_fork
 from stub.targets.linux.points.arena import free_gaps
 from stub.targets.linux.syscalls.footprint import EVERY_MAPPING
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Tracee
 from stub.targets.spans import EVERYWHERE, PAGE, common, span
 
 

@@ -22,7 +22,7 @@ from stub.targets.linux.control.scheduler import Scheduler
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.host import usage
 from stub.targets.linux.options import Options
-from stub.targets.linux.tracee.state import LAUNCHED
+from stub.targets.linux.tracee import State
 from stub.targets.linux.tracing.collector import LinuxTracing
 
 
@@ -36,7 +36,7 @@ class LinuxTarget:
         self.policy = Policy()
         self.running = self.starting = self.timing = self.patching = self.os_info = self
         self._launcher = Launcher(options.program_output_fd, options.terminal_owner)
-        self._inferiors = Inferiors(options)
+        self._inferiors = Inferiors(options, self.policy)
         self._scheduler = Scheduler(self._inferiors, self.policy)
         self._control = RunControl(self._inferiors, self._scheduler, self.policy)
         self.tracing = LinuxTracing(self._inferiors, self._scheduler)
@@ -74,7 +74,7 @@ class LinuxTarget:
         inferiors, pid = self._inferiors, self._launcher.start(launch)
         process = inferiors.add_process(pid, False, attaching.examine(inferiors, pid))
         say(f"Process {os.fsdecode(launch.program)} created; pid = {pid}")
-        thread = inferiors.add_thread(process, pid, LAUNCHED)
+        thread = inferiors.add_thread(process, pid, None, State.SYSCALL_EXIT)
         return self._control.first_stop(thread)
 
     def attach(self, pid: int) -> Stop:

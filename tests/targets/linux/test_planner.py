@@ -9,7 +9,7 @@ from stub.targets.linux.control.planner import Situation, Step, plan_resume
 from stub.targets.linux.kernel import ptrace
 from stub.targets.linux.kernel.siginfo import bit
 from stub.targets.linux.kernel.status import Event
-from stub.targets.linux.tracee.state import Mode, State
+from stub.targets.linux.tracee.state import AFTER_EVENT, AFTER_SYSCALL, Mode, State
 
 NOP, SYSCALL, BRANCH = Step(b"\x90"), Step(enters_kernel=True), Step(b"\x01\xa0", targets=[8, 64])
 STOPS = [state for state in State if state.is_stopped]
@@ -73,20 +73,18 @@ def test_signals_wait_but_faults_do_not(situation):
     assert plan.blocks & bit(SIGALRM) and not plan.blocks & (bit(SIGSEGV) | bit(SIGTRAP))
 
 
-def test_system_call_stops_alternate_only_under_ptrace_syscall():
-    def after(state, request, event=Event.SYSCALL):
-        return state.after_request(request).after_event(event)
+def test_system_call_stops_alternate_under_ptrace_syscall():
+    def after(state, event=Event.SYSCALL):
+        return AFTER_EVENT[AFTER_SYSCALL[state]][event]
 
-    assert after(State.SIGNAL_STOP, ptrace.SYSCALL) is State.SYSCALL_ENTRY
-    assert after(State.SYSCALL_ENTRY, ptrace.SYSCALL) is State.SYSCALL_EXIT
-    assert after(State.SYSCALL_ENTRY, ptrace.SYSCALL, Event.FORK) is State.SYSCALL_EVENT
-    assert after(State.SYSCALL_EVENT, ptrace.SYSCALL) is State.SYSCALL_EXIT
-    assert after(State.SYSCALL_EXIT, ptrace.SYSCALL) is State.SYSCALL_ENTRY
-    assert after(State.SYSCALL_ENTRY, ptrace.CONT) is State.SYSCALL_ENTRY
+    assert after(State.SIGNAL_STOP) is State.SYSCALL_ENTRY
+    assert after(State.SYSCALL_ENTRY) is State.SYSCALL_EXIT
+    assert after(State.SYSCALL_ENTRY, Event.FORK) is State.SYSCALL_EVENT
+    assert after(State.SYSCALL_EVENT) is State.SYSCALL_EXIT
+    assert after(State.SYSCALL_EXIT) is State.SYSCALL_ENTRY
 
 
 @pytest.mark.parametrize("event", Event)
 def test_every_event_ends_a_run_and_none_revives_a_thread(event):
-    assert not State.RUNNING.after_event(event).is_running
-    assert not State.IN_SYSCALL.after_event(event).is_running
-    assert State.GONE.after_event(event) is State.GONE
+    assert not any(AFTER_EVENT[state][event].is_running for state in State)
+    assert AFTER_EVENT[State.GONE][event] is State.GONE

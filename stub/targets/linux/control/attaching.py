@@ -14,7 +14,7 @@ from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.host.permissions import diagnose, explain_refusal
 from stub.targets.linux.kernel import procfs, ptrace
 from stub.targets.linux.points.space import SpacePoints
-from stub.targets.linux.tracee.state import SEIZED
+from stub.targets.linux.tracee import SEIZED
 
 
 def attach(inferiors: Inferiors, scheduler: Scheduler, pid: int) -> LinuxThread:
@@ -32,11 +32,11 @@ def attach(inferiors: Inferiors, scheduler: Scheduler, pid: int) -> LinuxThread:
     seized, number = _seize_threads(pid)
     if not seized:
         raise refusal(explain_refusal(pid, number))
-    if (stopped := inferiors.tracer.await_stranger(seized)) is None:
+    if (stopped := inferiors.tracer.await_unknown(seized)) is None:
         raise refusal("it has just exited")
     process = inferiors.add_process(pid, True, examine(inferiors, stopped))
     for tid, blocked_call in seized.items():
-        inferiors.add_thread(process, tid, SEIZED).tracee.syscall.note_interrupt(blocked_call)
+        inferiors.add_thread(process, tid, None, SEIZED).tracee.syscall.note_interrupt(blocked_call)
     scheduler.pause(process.space.threads)
     threads = inferiors.matching(ThreadId(pid, pid)) or inferiors.matching(ThreadId(pid, ALL))
     if not threads:

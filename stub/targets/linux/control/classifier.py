@@ -1,15 +1,15 @@
-"""Decides why a thread has stopped. This is a pure function, which changes nothing."""
+"""Decides why a thread has stopped. It only asks questions, and changes nothing."""
 
 from enum import Enum, auto
-from signal import SIGILL, SIGSEGV, SIGTRAP
+from signal import SIGILL, SIGSEGV, SIGSTOP, SIGTRAP
 from typing import NamedTuple, Protocol
 
 from stub.targets.arch import TRAP_HWBKPT, Architecture
 from stub.targets.linux.kernel import siginfo
-from stub.targets.linux.tracee.state import Mode, Plan, State
+from stub.targets.linux.tracee import Mode, Plan, State
 
 
-class Cause(Enum):
+class Reason(Enum):
     BIRTH = auto()
     INTERRUPT = auto()  # It is our own, or a group-stop has begun or ended.
     HANDLER_ENTRY = auto()
@@ -25,17 +25,14 @@ class Cause(Enum):
     # gdb has functions return to a breakpoint on the stack, where no trap can run.
     UNEXECUTABLE_BREAKPOINT = auto()
     SIGNAL = auto()
-    # The rest are never the result of `classify`. Run control finds them by itself.
-    BREAKPOINT_AHEAD = auto()  # A supervised thread is about to run a breakpoint's instruction.
-    WATCHPOINT_AHEAD = auto()  # It is about to touch watched memory.
-    STEP_TRAP = auto()  # A step that was made with traps has ended.
-    SYSCALL_RETURN = auto()  # A call has ended, and the other threads have been heard from since.
+    __hash__ = object.__hash__
 
 
 class Observation(NamedTuple):
     state: State
     number: int = 0
     # The rest is known only at a signal-delivery-stop, and after the thread has left any pad.
+    code: int = 0
     info: bytes = b""
     pc: int = 0
     was_testing: bool = False
@@ -52,48 +49,45 @@ class Sites(Protocol):
     def has_breakpoint(self, address: int) -> bool: ...
 
 
-_BY_STATE = {State.SYSCALL_ENTRY: Cause.SYSCALL_ENTRY, State.SYSCALL_EXIT: Cause.SYSCALL_EXIT}
-_BY_MODE = {Mode.BORN: Cause.BIRTH, Mode.ENTER_HANDLER: Cause.HANDLER_ENTRY}
+_BY_STATE = {State.SYSCALL_ENTRY: Reason.SYSCALL_ENTRY, State.SYSCALL_EXIT: Reason.SYSCALL_EXIT}
+_BY_MODE = {Mode.BORN: Reason.BIRTH, Mode.ENTER_HANDLER: Reason.HANDLER_ENTRY}
 
 
-def classify(seen: Observation, plan: Plan, arch: Architecture, sites: Sites) -> Cause:
+def classify(seen: Observation, plan: Plan, arch: Architecture, sites: Sites) -> Reason:
     if not seen.info:
-        return _BY_STATE.get(seen.state) or _BY_MODE.get(plan.mode, Cause.INTERRUPT)
-    if siginfo.is_from_perf(seen.info):
-        return Cause.PAD_CONDITION if seen.was_testing else Cause.TRIGGER
-    if not siginfo.is_fault(seen.info):
-        return Cause.SIGNAL
+        return _BY_STATE.get(seen.state) or _BY_MODE.get(plan.mode, Reason.INTERRUPT)
+    if (seen.number, seen.code) == (SIGSTOP, siginfo.POLL_IN):  # perf has sent it.
+        return Reason.PAD_CONDITION if seen.was_testing else Reason.TRIGGER
+    if seen.code <= 0 or seen.number not in siginfo.FAULTS:  # No instruction has raised it.
+        return Reason.SIGNAL
     if seen.was_testing:
-        return Cause.PAD_CONDITION
-    number, code = siginfo.number_and_code(seen.info)
-    if number == SIGTRAP:
-        return _classify_sigtrap(seen, code, plan, arch, sites)
-    if number == SIGILL and sites.is_inside_jump(seen.pc):
-        return Cause.BRANCH_INTO_JUMP
-    if (number, code) == (SIGSEGV, siginfo.SEGV_ACCERR):
+        return Reason.PAD_CONDITION
+    if seen.number == SIGTRAP:
+        return _classify_sigtrap(seen, plan, arch, sites)
+    if seen.number == SIGILL and sites.is_inside_jump(seen.pc):
+        return Reason.BRANCH_INTO_JUMP
+    if (seen.number, seen.code) == (SIGSEGV, siginfo.SEGV_ACCERR):
         return _classify_denial(siginfo.fault_address(seen.info), seen.pc, sites)
-    return Cause.SIGNAL
+    return Reason.SIGNAL
 
 
-def _classify_sigtrap(
-    seen: Observation, code: int, plan: Plan, arch: Architecture, sites: Sites
-) -> Cause:
-    if plan.mode.steps and arch.is_step_end(code):
-        return Cause.STEP
-    if seen.has_ptrace_triggers and code == TRAP_HWBKPT:
-        return Cause.TRIGGER
-    address = arch.trap_address(seen.pc, code)
+def _classify_sigtrap(seen: Observation, plan: Plan, arch: Architecture, sites: Sites) -> Reason:
+    if plan.mode.steps and arch.is_step_end(seen.code):
+        return Reason.STEP
+    if seen.has_ptrace_triggers and seen.code == TRAP_HWBKPT:
+        return Reason.TRIGGER
+    address = arch.trap_address(seen.pc, seen.code)
     if address is None:
-        return Cause.SIGNAL
+        return Reason.SIGNAL
     if sites.is_our_trap(address):
-        return Cause.TRAP
+        return Reason.TRAP
     if sites.is_inside_jump(address):
-        return Cause.BRANCH_INTO_JUMP
-    return Cause.PROGRAMS_TRAP if sites.is_programs_trap(address) else Cause.SIGNAL
+        return Reason.BRANCH_INTO_JUMP
+    return Reason.PROGRAMS_TRAP if sites.is_programs_trap(address) else Reason.SIGNAL
 
 
-def _classify_denial(address: int, pc: int, sites: Sites) -> Cause:
+def _classify_denial(address: int, pc: int, sites: Sites) -> Reason:
     if sites.is_guard_fault(address):
-        return Cause.GUARD_FAULT
+        return Reason.GUARD_FAULT
     at_breakpoint = address == pc and sites.has_breakpoint(address)
-    return Cause.UNEXECUTABLE_BREAKPOINT if at_breakpoint else Cause.SIGNAL
+    return Reason.UNEXECUTABLE_BREAKPOINT if at_breakpoint else Reason.SIGNAL

@@ -7,10 +7,8 @@ from stub.targets.api.stops import Signalled
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.kernel.status import Event
+from stub.targets.linux.tracee import State, Tracee, Tracer
 from stub.targets.linux.tracee.signals import Signal
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.thread import Tracee
-from stub.targets.linux.tracee.tracer import Tracer
 
 
 def finish_repair(thread: LinuxThread) -> None:

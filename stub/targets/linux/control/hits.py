@@ -1,12 +1,15 @@
 """Which stops follow when a thread reaches a breakpoint, touches watched memory or ends a step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from stub.targets.api.requests import Policy
 from stub.targets.api.stops import BreakpointHit, Stepped, Stop, WatchHit, WatchpointHit
 from stub.targets.arch.triggers import Trigger, TriggerKind
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.points.watches import Hit
+
+Handler = Callable[[LinuxThread], list[Stop]]
+# This has a handler run for a stopped thread after every status that has already arrived.
+Defer = Callable[[LinuxThread, Handler], None]
 
 
 def on_breakpoint(thread: LinuxThread) -> list[Stop]:
@@ -23,20 +26,18 @@ def on_breakpoint(thread: LinuxThread) -> list[Stop]:
     return []
 
 
-def on_hits(
-    thread: LinuxThread, fired: Sequence[Trigger], hits: list[Hit], policy: Policy
-) -> list[Stop]:
+def on_hits(thread: LinuxThread, hits: list[Hit], fired: Sequence[Trigger] = ()) -> list[Stop]:
     at_breakpoint = False
     for trigger in fired:
         if trigger.kind is TriggerKind.EXECUTE:
-            at_breakpoint |= trigger.address == thread.tracee.registers.pc
+            at_breakpoint = at_breakpoint or trigger.address == thread.tracee.registers.pc
         else:
             hits = hits + thread.points.trigger_hits(trigger)
-    stops = _watch_stops(thread, hits, policy) if hits else []
+    stops = _watch_stops(thread, hits) if hits else []
     return stops + on_breakpoint(thread) if at_breakpoint else stops
 
 
-def _watch_stops(thread: LinuxThread, hits: list[Hit], policy: Policy) -> list[Stop]:
+def _watch_stops(thread: LinuxThread, hits: list[Hit]) -> list[Stop]:
     addresses = {hit.record: hit.address for hit in reversed(hits) if hit.record.inserted}
     named: list[WatchHit] = []
     for record, address in reversed(addresses.items()):
@@ -44,18 +45,14 @@ def _watch_stops(thread: LinuxThread, hits: list[Hit], policy: Policy) -> list[S
         # gdb checks every watchpoint that holds an address, so each needs only one inside it.
         if not any(hit.address in record.span for hit in named):
             named.append(WatchHit(record.point.kind, address))
-    if policy.several_watch_hits and named:
-        return [WatchpointHit(thread.id, tuple(named))]
-    return [WatchpointHit(thread.id, (hit,)) for hit in named]
+    return [WatchpointHit(thread.id, tuple(named))] if named else []
 
 
-def on_step(
-    thread: LinuxThread, fired: Sequence[Trigger], hits: list[Hit], policy: Policy
-) -> list[Stop]:
+def on_step(thread: LinuxThread, hits: list[Hit], fired: Sequence[Trigger] = ()) -> list[Stop]:
     thread.points.note_step()
-    if (fired or hits) and (stops := on_hits(thread, fired, hits, policy)):
+    if (fired or hits) and (stops := on_hits(thread, hits, fired)):
         return stops
-    if not thread.has_step_request or thread.continues_range():
+    if not thread.has_step_request() or thread.continues_range():
         return []
     thread.points.run_commands_at_pc()
     return [Stepped(thread.id)]

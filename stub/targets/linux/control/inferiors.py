@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from stub.targets.api.requests import Action, ThreadId
+from stub.targets.api.requests import Action, Policy, ThreadId
 from stub.targets.api.stops import Spawned, Stop
 from stub.targets.arch import Architecture
 from stub.targets.linux.control.process import LinuxProcess
@@ -10,16 +10,15 @@ from stub.targets.linux.control.reports import Reports
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.options import Options
 from stub.targets.linux.points.space import SpacePoints
-from stub.targets.linux.tracee.space import AddressSpace
-from stub.targets.linux.tracee.state import BORN, Plan, State
-from stub.targets.linux.tracee.thread import Tracee
-from stub.targets.linux.tracee.tracer import Tracer
+from stub.targets.linux.tracee import BORN, AddressSpace, Plan, State, Tracee, Tracer
+
+_GONE = State.GONE
 
 
 class Inferiors:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, policy: Policy) -> None:
         self.tracer = Tracer()
-        self.reports = Reports()
+        self.reports = Reports(policy)
         self.processes: dict[int, LinuxProcess] = {}
         self.threads: dict[int, LinuxThread] = {}
         self._members: dict[LinuxProcess, dict[LinuxThread, None]] = {}
@@ -37,13 +36,13 @@ class Inferiors:
         pid, tid = pattern
         if tid > 0:
             thread = self.threads.get(tid)
-            if thread is None or thread.hidden or thread.tracee.gone:
+            if thread is None or thread.hidden or thread.tracee.state is _GONE:
                 return []
             return [thread] if pid <= 0 or pid == thread.id.pid else []
-        found, gone = [], State.GONE
+        found = []
         for process, threads in self._members.items():
             if pid <= 0 or pid == process.pid:
-                found += [t for t in threads if not (t.hidden or t.tracee.state is gone)]
+                found += [t for t in threads if not (t.hidden or t.tracee.state is _GONE)]
         return found
 
     def unseen_children(self, thread: LinuxThread) -> list[LinuxProcess]:
@@ -73,18 +72,20 @@ class Inferiors:
         return process
 
     def add_thread(
-        self, process: LinuxProcess, tid: int, plan: Plan, request: Action | None = None
+        self, process: LinuxProcess, tid: int, request: Action | None, start: Plan | State = BORN
     ) -> LinuxThread:
+        """`start` is the plan that will bring its first stop, or the stop that it is in."""
+        plan, stopped_at = (BORN, start) if isinstance(start, State) else (start, None)
         identity, space = ThreadId(process.pid, tid), process.space
         tracee = Tracee(identity, space.arch, space.read, process.attached, plan)
         thread = self.threads[tid] = LinuxThread(process, tracee, request)
         self._members[process][thread] = None
-        self.tracer.add(tracee)
+        self.tracer.add(tracee, stopped_at)
         return thread
 
     def add_child(self, process: LinuxProcess, tid: int) -> LinuxThread:
         """Add a new thread that stays hidden until the client has heard of its birth."""
-        child = self.add_thread(process, tid, BORN)
+        child = self.add_thread(process, tid, None)
         child.hidden = True
         return child
 
@@ -92,6 +93,7 @@ class Inferiors:
         """The tracer keeps the thread, since a leader that has exited has a status yet to come."""
         del self._members[thread.process][thread], self.threads[thread.id.tid]
         thread.end_range_step()
+        thread.keep_stops(())
         thread.process.space_points.remove_thread(thread.points)
         self.reports.forget(thread)
 

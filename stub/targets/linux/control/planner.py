@@ -4,9 +4,10 @@ from signal import SIGTRAP
 from typing import NamedTuple
 
 from stub.targets.linux.kernel.siginfo import ASYNCHRONOUS, EVERY_SIGNAL, bit
-from stub.targets.linux.tracee.state import Mode, Plan, State
+from stub.targets.linux.tracee import Mode, Plan, State
 
-_CONTINUE, _TO_SYSCALL = Plan(Mode.CONTINUE), Plan(Mode.TO_SYSCALL)
+_SIGTRAP = bit(SIGTRAP)
+_CONTINUE, _TO_SYSCALL, _FINISH = map(Plan, (Mode.CONTINUE, Mode.TO_SYSCALL, Mode.FINISH_SYSCALL))
 # The call was cut short for our sake, so no signal may come between the thread and its new entry.
 _REENTER = Plan(Mode.ENTER_SYSCALL, blocks=ASYNCHRONOUS, unblocks=EVERY_SIGNAL, delivers=False)
 
@@ -15,10 +16,10 @@ class Step(NamedTuple):
     """What a thread that is to be stepped would do next."""
 
     instruction: bytes = b""
-    # It makes a system call, or restarts one.
-    enters_kernel: bool = False
     # These are the places where traps must end the step. It is None if the kernel can step.
     targets: list[int] | None = None
+    # It makes a system call, or restarts one.
+    enters_kernel: bool = False
 
 
 class Situation(NamedTuple):
@@ -26,17 +27,17 @@ class Situation(NamedTuple):
     # It is None unless the client, or the points, need the thread to be stepped.
     step: Step | None = None
     follows_syscalls: bool = False
+    # It is passing a breakpoint, which would get a second turn if a handler ran first.
+    passes_first: bool = False
     in_group_stop: bool = False
     # The thread must make again a call that was cut short when we borrowed it.
     reenters: bool = False
     # A signal that it is owed would start a handler, whose frame and mask we need to see.
     enters_handler: bool = False
-    # It is passing a breakpoint, which would get a second turn if a handler ran first.
-    passes_first: bool = False
 
 
 def plan_resume(situation: Situation) -> Plan:
-    state, step, follows_syscalls, in_group_stop, reenters, enters_handler, passes_first = situation
+    state, step, follows_syscalls, passes_first, in_group_stop, reenters, enters_handler = situation
     if in_group_stop:
         return Plan(Mode.LISTEN, delivers=False)
     if reenters:
@@ -44,7 +45,7 @@ def plan_resume(situation: Situation) -> Plan:
     if step is None and not follows_syscalls:
         return _CONTINUE
     if state.in_syscall:
-        return Plan(Mode.FINISH_SYSCALL)
+        return _FINISH
     if enters_handler and not passes_first:
         return Plan(Mode.ENTER_HANDLER)
     if step is None:
@@ -56,5 +57,5 @@ def plan_resume(situation: Situation) -> Plan:
 def _plan_step(step: Step, passes_first: bool) -> Plan:
     """SIGTRAP is unblocked, because the kernel would otherwise reset the program's handler."""
     mode = Mode.STEP if step.targets is None else Mode.STEP_TO_TRAPS
-    blocks, targets = ASYNCHRONOUS if passes_first else 0, tuple(step.targets or ())
-    return Plan(mode, blocks, bit(SIGTRAP), not passes_first, step.instruction, targets)
+    blocks, delivers = (ASYNCHRONOUS, False) if passes_first else (0, True)
+    return Plan(mode, blocks, _SIGTRAP, delivers, step.instruction, tuple(step.targets or ()))

@@ -13,7 +13,7 @@ from stub.targets.linux.inject.signal_actions import SignalActions
 from stub.targets.linux.kernel import procfs
 from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.points.thread import ThreadPoints
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Tracee
 from stub.targets.loader.hooks import is_debugger_hook
 
 if TYPE_CHECKING:

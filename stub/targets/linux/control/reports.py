@@ -2,12 +2,14 @@
 
 from collections import deque
 
+from stub.targets.api.requests import Policy
 from stub.targets.api.stops import BreakpointHit, Stepped, Stop, WatchpointHit
 from stub.targets.linux.control.thread import LinuxThread
 
 
 class Reports:
-    def __init__(self) -> None:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
         # The threads that have stops are kept oldest first, so that none starves.
         self._threads: dict[LinuxThread, None] = {}
         self._endings: deque[Stop] = deque()
@@ -15,7 +17,10 @@ class Reports:
         self.may_be_idle = False
 
     def add(self, thread: LinuxThread, stop: Stop) -> None:
-        thread.keep_stops((*thread.unreported, stop))
+        stops = [stop]
+        if isinstance(stop, WatchpointHit) and not self._policy.several_watch_hits:
+            stops = [WatchpointHit(thread.id, (hit,)) for hit in stop.hits]
+        thread.keep_stops((*thread.unreported, *stops))
         self._threads[thread] = None
 
     def add_ending(self, stop: Stop) -> None:
@@ -60,13 +65,13 @@ class Reports:
         if self._endings:
             return None, self._endings.popleft()
         due = [thread for thread in self._threads if thread.request and thread.unreported]
-        thread = next((t for t in due if t.has_step_request), due[0]) if steps_first else due[0]
+        thread = next(filter(LinuxThread.has_step_request, due), due[0]) if steps_first else due[0]
         return thread, self.take_from(thread)
 
     def take_from(self, thread: LinuxThread) -> Stop:
         stop, *rest = thread.unreported
         thread.keep_stops(rest)
-        del self._threads[thread]
+        self.forget(thread)
         if rest:
             self._threads[thread] = None
         return stop
@@ -76,7 +81,7 @@ def _applies(thread: LinuxThread, stop: Stop) -> bool:
     table = thread.process.space_points.table
     match stop:
         case Stepped():
-            return thread.has_step_request
+            return thread.has_step_request()
         case BreakpointHit(address=address):
             return table.has_client_breakpoint(address) or thread.points.is_programs_trap(address)
         case WatchpointHit(hits=hits):

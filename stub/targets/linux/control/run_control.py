@@ -8,14 +8,17 @@ import time
 from collections.abc import Sequence
 from signal import SIGINT, SIGTRAP
 
+from stub.targets.api import stops
 from stub.targets.api.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
-from stub.targets.api.stops import Execed, NothingRunning, Signalled, Spawned, Stepped, Stop
+from stub.targets.api.stops import Signalled, Stop
 from stub.targets.linux.control.detaching import is_owed
 from stub.targets.linux.control.inferiors import Inferiors
 from stub.targets.linux.control.scheduler import Scheduler
 from stub.targets.linux.control.sleepers import Sleepers
 from stub.targets.linux.control.thread import CONTINUE, LinuxThread
 from stub.targets.linux.kernel import ptrace
+
+_STOP = Motion.STOP
 
 
 class RunControl:
@@ -36,9 +39,9 @@ class RunControl:
         for action in actions:
             threads = [t for t in self._inferiors.matching(action.threads) if t not in seen]
             seen.update(threads)
-            if action.motion is Motion.STOP:
+            if action.motion is _STOP:
                 self._ask_to_stop(threads, action)
-            else:
+            elif threads:
                 self._ask_to_run(threads, action)
         if self._sleepers.held:
             self._sleepers.note_resume(others_run=bool(self._scheduler.ready))
@@ -61,7 +64,7 @@ class RunControl:
             thread.request, thread.last_stop = action, None
             if thread.unreported or thread.postponed:
                 self._reports.drop_outdated(thread)
-        if self._awaits_stop and action.motion is Motion.CONTINUE:
+        if len(threads) > 1 and self._awaits_stop and action.motion is Motion.CONTINUE:
             threads = self._sleepers.hold_back(threads)
         self._scheduler.make_ready(threads)
 
@@ -118,8 +121,7 @@ class RunControl:
             self._latest, thread.last_stop = thread, stop
             _replace_request(thread, None)
             self._inferiors.reveal_child(stop)
-            if not isinstance(stop, Stepped):
-                thread.process.signal_actions.look_again()
+            thread.process.signal_actions.note_reported_stop()
         if not self._policy.non_stop:
             self._end_all_requests()
         return stop
@@ -146,7 +148,7 @@ class RunControl:
             return self._take_stop()
         if thread.tracee.gone:
             return self.next_stop()
-        if thread.unreported and isinstance(thread.unreported[0], Execed):
+        if thread.unreported and isinstance(thread.unreported[0], stops.Execed):
             return self._hand_over(thread, self._reports.take_from(thread))
         self._interrupt_wanted = False
         self._reports.drop_steps()
@@ -157,14 +159,12 @@ class RunControl:
     def _nothing_running(self) -> Stop | None:
         threads = self._inferiors.matching(EVERY_THREAD)
         is_idle = not any(thread.request for thread in threads)
-        # If the last runner has taken its process with it, the exit is the news to wait for.
-        if is_idle and not all(ptrace.is_alive(thread.id.tid) for thread in threads):
-            return None
-        if is_idle and self._inferiors.has_dying_process():
-            return None
+        alive = (ptrace.is_alive(thread.id.tid) for thread in threads)
+        if is_idle and (not all(alive) or self._inferiors.has_dying_process()):
+            return None  # The last runner has taken its process with it, so an exit is coming.
         self._reports.note_idle(False)
         if is_idle and self._policy.nothing_running:
-            return self._hand_over(None, NothingRunning(EVERY_THREAD))
+            return self._hand_over(None, stops.NothingRunning(EVERY_THREAD))
         return None
 
     def first_stop(self, thread: LinuxThread) -> Stop:
@@ -212,7 +212,7 @@ class RunControl:
         """The client has gone. A thread that it took to be running just runs."""
         for child in self._inferiors.unseen_children(thread):
             self._scheduler.detach(child)
-        if thread.request is None:
+        if thread.request is None or thread.tracee.gone:
             return
         _replace_request(thread, CONTINUE)
         while thread.unreported:
@@ -220,7 +220,7 @@ class RunControl:
             self._inferiors.reveal_child(stop)
             if isinstance(stop, Signalled) and thread.tracee.signals.has_received(stop.signal):
                 thread.tracee.signals.deliver(stop.signal)
-            elif isinstance(stop, Spawned):
+            elif isinstance(stop, stops.Spawned):
                 self._ask_to_run(self._inferiors.matching(stop.child), CONTINUE)
         self._scheduler.make_ready([thread])
 
@@ -233,4 +233,4 @@ def _replace_request(thread: LinuxThread, request: Action | None) -> None:
 def _standing_stop(thread: LinuxThread) -> Stop:
     """A new client has none of the old one's breakpoints, and must not follow a fork again."""
     stop = thread.last_stop or Signalled(thread.id, 0)
-    return stop if isinstance(stop, Signalled) else Stepped(thread.id)
+    return stop if isinstance(stop, Signalled) else stops.Stepped(thread.id)

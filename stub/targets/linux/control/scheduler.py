@@ -11,8 +11,8 @@ from stub.targets import TargetError
 from stub.targets.api.requests import Motion, Policy
 from stub.targets.api.stops import Signalled, Stop
 from stub.targets.linux.control import detaching
-from stub.targets.linux.control.classifier import Cause
 from stub.targets.linux.control.events import Events
+from stub.targets.linux.control.hits import Handler
 from stub.targets.linux.control.inferiors import Inferiors
 from stub.targets.linux.control.process import LinuxProcess
 from stub.targets.linux.control.resuming import resume_threads
@@ -23,10 +23,10 @@ from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.kernel.status import Event, Status
 from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.points.thread import ThreadPoints
-from stub.targets.linux.tracee.state import BORN, Mode, Plan, State
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import BORN, Mode, Plan, State, Tracee
 
 _PLAIN_STOPS = (Event.SIGNAL, Event.SYSCALL, Event.STOP)
+_STOP = Motion.STOP
 
 
 class Scheduler:
@@ -35,9 +35,9 @@ class Scheduler:
         self._tracer = inferiors.tracer
         self._reports = inferiors.reports
         self._policy = policy
-        self._transitions = Transitions(inferiors, policy)
+        self._transitions = Transitions(inferiors, policy, self.make_ready)
         self._events = Events(policy, self._defer)
-        self._deferred: deque[tuple[LinuxThread, Cause]] = deque()
+        self._deferred: deque[tuple[LinuxThread, Handler]] = deque()
         # These threads are stopped, and may have to be resumed.
         self.ready: dict[LinuxThread, None] = {}
 
@@ -47,23 +47,22 @@ class Scheduler:
     def forget_ready(self) -> None:
         self.ready = {}
 
-    def _defer(self, thread: LinuxThread, cause: Cause) -> None:
-        self._deferred.append((thread, cause))
+    def _defer(self, thread: LinuxThread, handler: Handler) -> None:
+        self._deferred.append((thread, handler))
 
     def handle_statuses(self) -> None:
-        while True:
+        statuses = self._tracer.statuses
+        while statuses or self._deferred:
             try:
-                if entry := self._tracer.next_status():
-                    tracee = entry[0]
-                    self._handle(*entry)
-                elif self._deferred:
-                    thread, cause = self._deferred.popleft()
-                    if not (tracee := thread.tracee).gone:
-                        self._conclude(thread, self._events.on_deferred(thread, cause))
+                if statuses:
+                    tracee, status = self._tracer.next_status()
+                    self._handle(tracee, status)
                 else:
-                    return
+                    thread, handler = self._deferred.popleft()
+                    if not (tracee := thread.tracee).gone:
+                        self._conclude(thread, handler(thread))
             except TargetError as error:
-                self._on_failure([tracee], error)
+                self._on_failure([tracee.tid], error)
 
     def _handle(self, tracee: Tracee, status: Status) -> None:
         thread = self._inferiors.thread_of(tracee)
@@ -77,13 +76,15 @@ class Scheduler:
             self._conclude(thread, self._events.on_status(thread, status))
 
     def _handle_transition(self, tracee: Tracee, status: Status) -> None:
+        unwanted = self._transitions.unwanted
         try:
             self._transitions.handle(tracee, status)
         finally:
-            to_detach, to_resume = self._transitions.take_outcome()
-            for process in to_detach:
-                self.detach(process)
-            self.make_ready(to_resume)
+            while unwanted:
+                try:
+                    self.detach(unwanted.pop(0))
+                except TargetError as error:
+                    self._on_failure([tracee.tid], error)
 
     def _conclude(self, thread: LinuxThread, stops: list[Stop]) -> None:
         for stop in stops:
@@ -93,30 +94,30 @@ class Scheduler:
 
     def resume_ready(self) -> bool:
         """Return whether that has left more to do at once."""
-        batches: dict[SpacePoints, list[LinuxThread]] = {}
+        batches: dict[LinuxProcess, list[LinuxThread]] = {}
         ready, self.ready = self.ready, {}
         for thread in ready:
             if thread.request is None or thread.unreported or not thread.tracee.state.is_stopped:
                 continue
-            if thread.request.motion is Motion.STOP:
+            if thread.request.motion is _STOP:
                 self._leave_syscall(thread.tracee)
                 self._reports.add(thread, Signalled(thread.id, 0))
             # A vfork parent could only sleep, out of reach. Kept stopped, it can be examined.
             elif not (thread.tracee.in_vfork and self._inferiors.waits_for_traced_child(thread)):
-                batches.setdefault(thread.process.space_points, []).append(thread)
-        for points, threads in batches.items():
+                batches.setdefault(thread.process, []).append(thread)
+        for threads in batches.values():
             try:
-                if not self._tracer.has_statuses and resume_threads(points, threads, self._defer):
+                if not self._tracer.statuses and resume_threads(threads, self._defer):
                     continue
             except TargetError as error:
-                self._on_failure([thread.tracee for thread in threads], error)
+                self._on_failure([thread.id.tid for thread in threads], error)
             self.make_ready(threads)
-        return bool(self.ready or self._deferred or self._tracer.has_statuses)
+        return bool(self.ready or self._deferred or self._tracer.statuses)
 
     def settle(self, points: SpacePoints, threads: Sequence[ThreadPoints] = ()) -> None:
         """Bring the points in the process up to date now, and not at the next resume."""
         with suppress(ThreadGone):
-            while points.space.threads and not points.prepare(threads, stepping=()):
+            while points.space.threads and not points.prepare(dict.fromkeys(threads, False)):
                 self.handle_statuses()
 
     def pause(self, tracees: Iterable[Tracee]) -> None:
@@ -144,19 +145,20 @@ class Scheduler:
                 self._tracer.resume(tracee, Plan(Mode.FINISH_SYSCALL))
                 self._tracer.await_stop(tracee)
         except TargetError as error:
-            self._on_failure([tracee], error)
+            self._on_failure([tracee.tid], error)
 
-    def _on_failure(self, tracees: list[Tracee], error: TargetError) -> None:
+    def _on_failure(self, tids: list[int], error: TargetError) -> None:
         """A thread that is being killed will report that. Any other must end in a reported stop."""
-        stopped = [tracee for tracee in tracees if tracee.state.is_stopped]
-        dying = [tracee.tid for tracee in stopped if not ptrace.is_alive(tracee.tid)]
+        threads = filter(None, map(self._inferiors.threads.get, tids))
+        stopped = [thread for thread in threads if thread.tracee.state.is_stopped]
+        dying = [thread.id.tid for thread in stopped if not ptrace.is_alive(thread.id.tid)]
         if isinstance(error, ThreadGone):
             dying.append(error.tid)
         for tid in dying:
             self._tracer.expect_death(tid)
-        if stopped and not dying and (thread := self._inferiors.thread_of(stopped[0])):
-            warn(f"cannot go on with thread {thread.id.tid}: {error}")
-            self._reports.add(thread, Signalled(thread.id, 0))
+        if stopped and not dying:
+            warn(f"cannot go on with thread {stopped[0].id.tid}: {error}")
+            self._reports.add(stopped[0], Signalled(stopped[0].id, 0))
 
     def detach(self, process: LinuxProcess) -> None:
         self._stop_all(process)

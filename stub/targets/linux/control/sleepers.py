@@ -24,8 +24,6 @@ class Sleepers:
 
     def hold_back(self, threads: list[LinuxThread]) -> list[LinuxThread]:
         """Hold the sleepers among threads that are to continue, and return the others."""
-        if len(threads) < _WORTH_HOLDING:
-            return threads
         others = [
             t for t in threads if not t.restarts.was_asleep or t.unreported or t.tracee.signals.owed
         ]

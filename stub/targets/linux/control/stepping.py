@@ -8,9 +8,7 @@ from stub.targets import TargetError
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.kernel.status import Event, Status
 from stub.targets.linux.points.pads import Pads
-from stub.targets.linux.tracee.space import AddressSpace
-from stub.targets.linux.tracee.state import Plan
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import AddressSpace, Plan, Tracee
 from stub.targets.spans import span
 
 

@@ -1,6 +1,6 @@
 """One thread as the client sees it: what it has been asked to do, and what it has to report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from signal import SIGTRAP
 
@@ -15,11 +15,11 @@ from stub.targets.linux.control.ranges import RangeStep
 from stub.targets.linux.host import usage
 from stub.targets.linux.kernel import procfs, siginfo
 from stub.targets.linux.syscalls.restarts import Restarts
+from stub.targets.linux.tracee import State, Tracee
 from stub.targets.linux.tracee.signals import STOP_SIGNALS
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.thread import Tracee
 
 CONTINUE = Action(EVERY_THREAD, Motion.CONTINUE)
+_STEP = Motion.STEP
 _AT_THE_PC = (BreakpointHit, Stepped, WatchpointHit)
 
 
@@ -30,6 +30,8 @@ class LinuxThread:
         self.id = ThreadId(tracee.pid, tracee.tid)
         self.process = process
         self.writing = self
+        self.regset, self.get = tracee.registers.regset, tracee.registers.get
+        self.read_registers = tracee.registers.read
         self.tracee = tracee
         self.points = process.space_points.add_thread(tracee)
         self.restarts = Restarts(tracee)
@@ -52,15 +54,14 @@ class LinuxThread:
     def keep_stops(self, unreported: Iterable[Stop]) -> None:
         self.unreported = tuple(unreported)
 
-    @property
     def has_step_request(self) -> bool:
-        return self.request is not None and self.request.motion is Motion.STEP
+        return self.request is not None and self.request.motion is _STEP
 
     def is_to_step(self) -> bool:
         """Whether the client's request, or a trace, calls for a step just now."""
         if self.range_step and self.range_step.runs_free(self.tracee.registers.pc):
             return bool(self.points.step_observers)
-        return self.has_step_request or bool(self.points.step_observers)
+        return self.has_step_request() or bool(self.points.step_observers)
 
     def continues_range(self) -> bool:
         """After a step that the client asked for, return whether that has ended in its range."""
@@ -94,15 +95,6 @@ class LinuxThread:
     def blocked_call(self) -> BlockedCall | None:
         in_user_code = isinstance(self.last_stop, BreakpointHit | Stepped)
         return usage.blocked_call(self.tracee, in_user_code)
-
-    def regset(self, note: int, size: int) -> bytearray:
-        return self.tracee.registers.regset(note, size)
-
-    def read_registers(self, registers: Sequence[Register]) -> list[bytes]:
-        return self.tracee.registers.read(registers)
-
-    def get(self, register: Register) -> int:
-        return self.tracee.registers.get(register)
 
     def thread_pointer(self) -> int:
         return self.tracee.arch.tls.thread_pointer(self.regset, self.get)

@@ -1,12 +1,13 @@
 """How threads and processes are born, are replaced by exec, and end.
 
-Each transition first asks the kernel all that it needs to know, and then changes the tables, which
-cannot fail. If the thread is killed in between, its exit is reported instead. So no failure can
-leave the client waiting for a thread that is in no table.
+Whatever may fail for a live thread is done either before the tables change, or after they are whole
+again. In the second case the scheduler reports a stop, and if the thread has been killed it reports
+the exit. So no failure can leave the client waiting for a thread that is in no table.
 """
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -21,32 +22,33 @@ from stub.targets.linux.control.thread import CONTINUE, LinuxThread
 from stub.targets.linux.kernel import libc, procfs, ptrace
 from stub.targets.linux.kernel.status import Event, Status
 from stub.targets.linux.points.space import SpacePoints
-from stub.targets.linux.tracee.state import BORN, EXECED
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import State, Tracee
 
+Ready = Callable[[list[LinuxThread]], None]
 _CLONE_VM = 0x100
 
 
 class Transitions:
-    def __init__(self, inferiors: Inferiors, policy: Policy) -> None:
+    def __init__(self, inferiors: Inferiors, policy: Policy, make_ready: Ready) -> None:
         self._inferiors = inferiors
         self._tracer = inferiors.tracer
         self._reports = inferiors.reports
         self._policy = policy
-        # This is what is left for the scheduler to do.
-        self._to_detach: list[LinuxProcess] = []
-        self._to_resume: list[LinuxThread] = []
-
-    def take_outcome(self) -> tuple[list[LinuxProcess], list[LinuxThread]]:
-        outcome, self._to_detach, self._to_resume = (self._to_detach, self._to_resume), [], []
-        return outcome
+        self._make_ready = make_ready
+        # The client is not to hear of these processes, and the scheduler is to detach from them.
+        self.unwanted: list[LinuxProcess] = []
 
     def handle(self, tracee: Tracee, status: Status) -> None:
-        process, thread = self._inferiors.processes[tracee.pid], self._inferiors.thread_of(tracee)
+        thread = self._inferiors.thread_of(tracee)
+        process = self._inferiors.processes.get(tracee.pid)
         match status.event:
+            case Event.EXEC if tracee.tid != tracee.pid:
+                self._on_sharer_exec(tracee, thread)
+            case _ if process is None:
+                pass
             case Event.EXITED | Event.KILLED if self._ends_process(process, tracee):
                 self._on_process_end(process, tracee, status)
-            case Event.EXEC if tracee.tid == process.pid:
+            case Event.EXEC:
                 self._on_exec(process, tracee, status.value)
             case _ if thread is None:
                 pass
@@ -54,10 +56,6 @@ class Transitions:
                 self._on_thread_end(thread, status.value)
             case Event.EXITING:
                 self._on_exiting(thread, status.value)
-            case Event.EXEC:  # It was a process to the kernel, and shared only the memory.
-                self._on_thread_end(thread, 0)
-                self._tracer.remove([tracee.tid])
-                ptrace.request(ptrace.DETACH, tracee.tid)
             case Event.VFORK_DONE:
                 self._on_vfork_done(thread)
             case _:
@@ -73,7 +71,7 @@ class Transitions:
         return is_last and not self._tracer.is_tracing(process.pid)
 
     def _forget(self, thread: LinuxThread) -> None:
-        self._to_detach += self._inferiors.unseen_children(thread)
+        self.unwanted += self._inferiors.unseen_children(thread)
         self._inferiors.forget_thread(thread)
 
     def _on_thread_end(self, thread: LinuxThread, code: int) -> None:
@@ -107,18 +105,18 @@ class Transitions:
             if thread.tracee.gone:
                 self._forget(thread)
         if self._inferiors.threads_of(process):  # Those that are left only shared its memory.
-            self._to_detach.append(process)
+            self.unwanted.append(process)
         else:
             self._inferiors.forget_process(process)
 
     def _adopt_orphans(self, process: LinuxProcess, last: Tracee) -> None:
         """A thread that is killed in a fork never names its child, which would wait for ever."""
-        for pid in self._tracer.strangers():
+        for pid in self._tracer.unknown_children():
             with suppress(TargetError):  # The child has been killed too.
-                if self._is_orphan_of(process, pid) and self._tracer.await_stranger([pid]):
+                if self._is_orphan_of(process, pid) and self._tracer.await_unknown([pid]):
                     space_points = self._inferiors.new_space(process.arch, pid)
                     if child := self._add_child(process, last, pid, space_points):
-                        self._to_detach.append(child.process)
+                        self.unwanted.append(child.process)
 
     def _is_orphan_of(self, process: LinuxProcess, pid: int) -> bool:
         fields, processes = procfs.status(pid), self._inferiors.processes
@@ -145,28 +143,36 @@ class Transitions:
         self._release_vfork_parent(process)
         process.begin_image(space_points)
         request = caller.request if caller else CONTINUE
-        thread = inferiors.add_thread(process, pid, EXECED, request)
+        thread = inferiors.add_thread(process, pid, request, State.SYSCALL_EVENT)
         if caller:
             thread.tracee.clock = caller.tracee.clock
         thread.tracee.syscall.note(thread.tracee.syscall.in_progress())
-        self._to_resume.append(thread)
+        self._make_ready([thread])
         if self._policy.execs:
             self._reports.add(thread, stops.Execed(thread.id, path))
         if problem:
             warn(f"cannot go on with process {pid} after its exec: {problem}")
             self._reports.add(thread, stops.Signalled(thread.id, 0))
-        _warn_if_denied(process)
+        if denial := process.space.memory.denial:
+            warn(f"process {pid} cannot be examined, so it can have no points: {denial}")
         thread.tracee.set_options()
+
+    def _on_sharer_exec(self, tracee: Tracee, thread: LinuxThread | None) -> None:
+        """It was a process to the kernel, and shared only the memory that it has now left."""
+        if thread:
+            self._on_thread_end(thread, 0)
+        self._tracer.remove([tracee.tid])
+        ptrace.request(ptrace.DETACH, tracee.tid)
 
     def _release_vfork_parent(self, process: LinuxProcess) -> None:
         if parent := self._inferiors.vfork_parent_of(process):
             parent.points.lends_memory = False
-            self._to_resume.append(parent)
+            self._make_ready([parent])
 
     def _on_vfork_done(self, thread: LinuxThread) -> None:
         thread.points.lends_memory = False
         thread.process.space.mappings_changed()
-        self._to_resume.append(thread)
+        self._make_ready([thread])
         if self._policy.vforks:
             self._reports.add(thread, stops.VforkDone(thread.id))
 
@@ -179,7 +185,7 @@ class Transitions:
         if not is_thread or process.caught_syscalls is not None:
             tracee.syscall.note(tracee.syscall.in_progress())
         shares_memory = is_thread or _shares_memory(tracee, event)
-        self._to_resume.append(parent)
+        self._make_ready([parent])
         if shares_memory and event is not Event.VFORK:
             self._on_new_thread(parent, tid)
         else:
@@ -187,7 +193,7 @@ class Transitions:
 
     def _on_new_thread(self, parent: LinuxThread, tid: int) -> None:
         if not parent.report_clone:
-            self._inferiors.add_thread(parent.process, tid, BORN, CONTINUE)
+            self._inferiors.add_thread(parent.process, tid, CONTINUE)
             return
         child = self._inferiors.add_child(parent.process, tid)
         self._tracer.await_stop(child.tracee)
@@ -206,7 +212,7 @@ class Transitions:
                 parent, stops.Spawned(parent.id, "vfork" if vfork else "fork", child.id)
             )
         else:
-            self._to_detach.append(child.process)
+            self.unwanted.append(child.process)
 
     def _add_child(
         self, origin: LinuxProcess, parent: Tracee, pid: int, space_points: SpacePoints
@@ -220,16 +226,12 @@ class Transitions:
         except ptrace.ThreadGone:
             self._inferiors.forget_process(process)
             return None
-        if space_points is not origin.space_points:
+        if denial := space_points.space.memory.denial:
+            warn(f"process {pid} cannot be examined, so it keeps any traps that it has: {denial}")
+        elif space_points is not origin.space_points:
             space_points.inherit(origin.space_points)
             child.tracee.rseq.inherit(parent.rseq)
-            _warn_if_denied(process)
         return child
-
-
-def _warn_if_denied(process: LinuxProcess) -> None:
-    if denial := process.space.memory.denial:
-        warn(f"process {process.pid} cannot be examined, and can have no points: {denial}")
 
 
 def _shares_memory(parent: Tracee, event: Event) -> bool:

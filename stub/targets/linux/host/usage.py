@@ -15,9 +15,7 @@ from heapq import nsmallest
 from stub.targets import TargetError
 from stub.targets.api.activity import BlockedCall, Usage, call_in_registers
 from stub.targets.linux.kernel import procfs
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.syscall import NO_CALL
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import NO_CALL, State, Tracee
 
 _TICK = 1 / os.sysconf("SC_CLK_TCK")
 # With so few, a round delays the next stop by a fraction of a millisecond at most.

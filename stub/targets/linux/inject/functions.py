@@ -17,9 +17,7 @@ from stub.targets.linux.inject.remote import CallFailed, RemoteSyscalls
 from stub.targets.linux.kernel import ptrace
 from stub.targets.linux.kernel.memory import Memory
 from stub.targets.linux.kernel.status import Event
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.syscall import SPAWNS, Call
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import SPAWNS, Call, State, Tracee
 from stub.targets.spans import span
 
 _SECONDS_ALLOWED = 10

@@ -1,7 +1,7 @@
 """Lends the threads of one address space for our system calls, and gives them back unchanged."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from mmap import PROT_EXEC
 
@@ -10,14 +10,12 @@ from stub.targets.linux.inject.remote import CallFailed, RemoteSyscalls, Scratch
 from stub.targets.linux.inject.seccomp import Seccomp
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.kernel.status import Event
-from stub.targets.linux.tracee.space import AddressSpace
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import AddressSpace, State, Tracee
 
 _SEARCHED_FOR_SYSCALL = 1 << 22
 
 
-def is_fit(tracee: Tracee) -> bool:
+def can_inject(tracee: Tracee) -> bool:
     """Whether the thread can make a call for us with no side effect at all.
 
     If a call of its own has been cut short, the kernel holds state for it that ours would destroy:
@@ -35,12 +33,12 @@ class Injector:
         self.seccomp = Seccomp()
         self._instruction = 0
 
-    def fit_thread(self) -> Tracee | None:
-        return next(filter(is_fit, self._available()), None)
+    def injectable_thread(self) -> Tracee | None:
+        return next(filter(can_inject, self._available()), None)
 
     def any_thread(self) -> Tracee | None:
-        """Return a thread for a call that must be made, even if none is fit."""
-        return self.fit_thread() or next(self._available(), None)
+        """Return a thread for a call that must be made, even if that has side effects."""
+        return self.injectable_thread() or next(self._available(), None)
 
     def _available(self) -> Iterator[Tracee]:
         # Our call would wipe out what the kernel can tell of a stop that has yet to be handled.
@@ -50,7 +48,7 @@ class Injector:
                 yield tracee
 
     def remote(self, tracee: Tracee) -> RemoteSyscalls:
-        """Drive a thread with nothing saved. The caller must restore it, or not care to."""
+        """Drive a thread with nothing saved. Restoring it, if need be, is up to the caller."""
         return RemoteSyscalls(self.space, tracee, self._find_instruction)
 
     @contextmanager
@@ -80,7 +78,7 @@ class Injector:
 
     @contextmanager
     def memory_file(self, remote: RemoteSyscalls, name: bytes) -> Iterator[int]:
-        """Give the process's descriptor for a new, empty memfd."""
+        """Open a new, empty memfd in the process for a while, and yield its descriptor there."""
         with self.scratch.borrowed(remote, len(name) + 1) as text:
             self.space.memory.write(text, name + b"\0")
             file = remote.call("memfd_create", text, os.MFD_CLOEXEC)
@@ -89,10 +87,16 @@ class Injector:
         finally:
             remote.call("close", file)
 
-    def unmap_scratch(self) -> None:
-        if self.scratch.has_free_blocks and (tracee := self.any_thread()):
+    def unmap(self, take: Callable[[], list[range]]) -> None:
+        """Unmap memory of ours. `take` hands it over, and is called only if a thread is at hand."""
+        if tracee := self.any_thread():
             with suppress(CallFailed), self.borrow(tracee) as remote:
-                self.scratch.unmap_free_blocks(remote)
+                for addresses in take():
+                    remote.unmap(addresses)
+
+    def unmap_scratch(self) -> None:
+        if self.scratch.free:
+            self.unmap(self.scratch.give_up_free)
 
     def _find_instruction(self, tracee: Tracee) -> int:
         """Return the address of a system call instruction, so that we need write no code."""

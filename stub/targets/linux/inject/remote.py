@@ -9,10 +9,7 @@ from signal import SIGSTOP
 from stub.targets import TargetError
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.kernel.status import Event, Status
-from stub.targets.linux.tracee.space import AddressSpace
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.syscall import Call
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import AddressSpace, Call, State, Tracee
 from stub.targets.spans import span
 
 MAP_FIXED_NOREPLACE = 0x100000
@@ -101,12 +98,12 @@ class Scratch:
 
     def __init__(self) -> None:
         self._sizes: dict[int, int] = {}
-        self._free: list[int] = []
+        self.free: list[int] = []
 
     def take(self, remote: RemoteSyscalls, size: int) -> int:
-        for address in self._free:
+        for address in self.free:
             if self._sizes[address] >= size:
-                self._free.remove(address)
+                self.free.remove(address)
                 return address
         size = max(_SMALLEST, 1 << (size - 1).bit_length())
         hint = _HINTS[remote.space.arch.word_size] + sum(self._sizes.values())
@@ -116,7 +113,7 @@ class Scratch:
         return address
 
     def give_back(self, address: int) -> None:
-        self._free.append(address)
+        self.free.append(address)
 
     @contextmanager
     def borrowed(self, remote: RemoteSyscalls, size: int) -> Iterator[int]:
@@ -126,11 +123,6 @@ class Scratch:
         finally:
             self.give_back(address)
 
-    @property
-    def has_free_blocks(self) -> bool:
-        return bool(self._free)
-
-    def unmap_free_blocks(self, remote: RemoteSyscalls) -> None:
-        while self._free:
-            address = self._free.pop()
-            remote.unmap(span(address, self._sizes.pop(address)))
+    def give_up_free(self) -> list[range]:
+        free, self.free = self.free, []
+        return [span(address, self._sizes.pop(address)) for address in free]

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from stub.targets import TargetError
 from stub.targets.linux.kernel import procfs, ptrace
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Tracee
 
 _STRICT = b"1"
 
@@ -53,7 +53,7 @@ class Seccomp:
 
     @contextmanager
     def suspended(self, tracee: Tracee) -> Iterator[bool]:
-        """Suspend the thread's own filter if it has one, and give whether our calls are safe."""
+        """Suspend the thread's own filter if it has one, and yield whether our calls are safe."""
         if tracee not in self._verdicts:
             self._verdicts[tracee] = _has_own_filter(tracee.tid)
         if not self._verdicts[tracee]:

@@ -6,31 +6,25 @@ We do while system calls are followed. Otherwise we go by a recent look, and by 
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from signal import SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP
 
-from stub.targets.linux.inject.injector import Injector, is_fit
+from stub.targets.linux.inject.injector import Injector, can_inject
 from stub.targets.linux.inject.remote import CallFailed
 from stub.targets.linux.kernel import procfs, ptrace
 from stub.targets.linux.kernel.siginfo import bit
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.syscall import SPAWNS, Call
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import SPAWNS, Call, State, Tracee
 
 _OURS = (SIGSEGV, SIGTRAP, SIGILL, SIGBUS)
 _ACTION_SIZE = 32
-_SECONDS_BETWEEN_LOOKS = 0.25
+_SECONDS_BETWEEN_LOOKS, _STOPS_BETWEEN_LOOKS = 0.25, 32
 # A thread that blocks these has blocked every signal.
 _BLOCKED_WHOLESALE = bit(SIGILL) | bit(SIGFPE) | bit(SIGBUS)
 
 
 def _is_about_our_signal(call: Call) -> bool:
     return call.name in ("rt_sigaction", "sigaction", "signal") and call.arguments[0] in _OURS
-
-
-def _ignored_and_caught(tracee: Tracee) -> list[int]:
-    return procfs.signal_sets(tracee.tid, b"SigIgn", b"SigCgt")
 
 
 def _was_blocked(tracee: Tracee, number: int) -> bool:
@@ -41,7 +35,7 @@ def _was_blocked(tracee: Tracee, number: int) -> bool:
         return True
     # A handler that has survived proves that the signal was not blocked.
     blocks_the_rest = mask & _BLOCKED_WHOLESALE == _BLOCKED_WHOLESALE
-    return blocks_the_rest and not _ignored_and_caught(tracee)[1] & bit(number)
+    return blocks_the_rest and not procfs.signal_sets(tracee.tid)[1] & bit(number)
 
 
 class SignalActions:
@@ -50,7 +44,7 @@ class SignalActions:
     def __init__(self, injector: Injector) -> None:
         self._injector = injector
         self._saved: dict[int, bytes] = {}
-        self._ignored = 0
+        self._ignored = self._stops = 0
         self._stale = True
         self._next_look = self._next_read = 0.0
         self.has_sigtrap_action = False
@@ -64,29 +58,32 @@ class SignalActions:
         return bool(owed) and tracee.state is State.SIGNAL_STOP and owed[0].number in _OURS
 
     def note_syscall(self, call: Call) -> None:
-        self._stale |= _is_about_our_signal(call)
+        self._stale = self._stale or _is_about_our_signal(call)
 
     def note_delivery(self, number: int) -> None:
-        self._stale |= number in _OURS  # The handler may be for one use only.
+        self._stale = self._stale or number in _OURS  # The handler may be for one use only.
 
-    def look_again(self) -> None:
-        """Look before the next run, however soon that is."""
-        self._next_look = 0.0
+    def note_reported_stop(self) -> None:
+        """A fast machine reports many stops between two looks, so the stops are counted too."""
+        self._stops += 1
+        if self._stops < _STOPS_BETWEEN_LOOKS or self._stops % _STOPS_BETWEEN_LOOKS == 0:
+            self._next_look = 0.0
 
     def before_followed_run(self, tracee: Tracee) -> None:
-        if self._stale and is_fit(tracee):
+        if self._stale and can_inject(tracee):
             self._save(tracee, _OURS)
             self._stale = False
 
-    def before_unobserved_run(self, tracees: Iterable[Tracee]) -> None:
-        """Only traps and triggers can stop these threads, so only SIGTRAP's action matters."""
+    def begin_unobserved_run(self) -> bool:
+        """Return whether it is time to `look` first."""
         self._stale = True
+        return time.monotonic() >= self._next_look
+
+    def look(self, tracees: Sequence[Tracee]) -> None:
+        """Only traps and triggers can stop these threads, so only SIGTRAP's action matters."""
         now = time.monotonic()
-        if now < self._next_look:
-            return
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
-        tracees = list(tracees)
-        ignored, caught = _ignored_and_caught(tracees[0])
+        ignored, caught = procfs.signal_sets(tracees[0].tid)
         self.has_sigtrap_action = bool((ignored | caught) & bit(SIGTRAP))
         if self._saved and self._injector.space.tracer.running:
             return  # A running thread may just have had the action reset.
@@ -95,13 +92,13 @@ class SignalActions:
             return
         # Reading the action itself takes calls in the process, so that is done less often.
         is_due = SIGTRAP not in self._saved or now > self._next_read
-        if is_due and (tracee := next(filter(is_fit, tracees), None)):
+        if is_due and (tracee := next(filter(can_inject, tracees), None)):
             self._next_read = self._next_look
             self._save(tracee, (SIGTRAP,))
             self._injector.unmap_scratch()
 
     def _save(self, tracee: Tracee, numbers: tuple[int, ...]) -> None:
-        self._ignored, caught = _ignored_and_caught(tracee)
+        self._ignored, caught = procfs.signal_sets(tracee.tid)
         changed = [number for number in numbers if (self._ignored | caught) & bit(number)]
         self._saved = {}
         with suppress(CallFailed):

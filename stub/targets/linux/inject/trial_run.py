@@ -18,9 +18,7 @@ from stub.targets.linux.inject.remote import CallFailed, RemoteSyscalls
 from stub.targets.linux.kernel import ptrace
 from stub.targets.linux.kernel.memory import Memory
 from stub.targets.linux.kernel.status import Event
-from stub.targets.linux.tracee.state import BORN
-from stub.targets.linux.tracee.syscall import Call
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import BORN, Call, Tracee
 
 _HARMLESS = frozenset({
     "brk", "mmap", "mmap2", "mprotect", "mremap", "munmap", "close", "getcwd", "getrandom",

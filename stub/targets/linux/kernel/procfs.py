@@ -32,10 +32,10 @@ def status(tid: int) -> dict[bytes, bytes]:
     return {name: value.strip() for name, _, value in rows}
 
 
-def signal_sets(tid: int, *names: bytes) -> list[int]:
-    """Read masks such as `SigCgt` from the thread's status."""
-    fields = status(tid)
-    return [int(fields[name], 16) for name in names]
+def signal_sets(tid: int) -> tuple[int, int]:
+    """Return the signals up to 31 that are ignored, and those that are caught."""
+    fields = stat_fields(tid, f"task/{tid}/stat")
+    return int(fields[30]), int(fields[31])
 
 
 def switches(tid: int) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 import os
 import signal
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple
 
 from stub.targets.linux.kernel import ptrace
@@ -20,6 +21,7 @@ class Event(Enum):
     EXEC = auto()  # The tracer makes the value the id that the thread had before.
     VFORK_DONE = auto()
     EXITING = auto()  # The tracer makes the value the exit code, or -1 if the process is ending.
+    __hash__ = object.__hash__  # This is much quicker than the hash that Enum gives.
 
 
 class Status(NamedTuple):
@@ -38,6 +40,7 @@ _PTRACE_EVENTS = {
 }
 
 
+@cache
 def decode(status: int) -> Status:
     if os.WIFEXITED(status):
         return Status(Event.EXITED, os.WEXITSTATUS(status))

@@ -10,7 +10,7 @@ from stub.targets.linux.points.layout import EVERY_RIGHT
 from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.syscalls.buffers import UPDATES, Claim
 from stub.targets.linux.syscalls.footprint import SIGNAL_FRAME
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Tracee
 from stub.targets.spans import bounds, holding, span
 
 _STEPS_TO_RETRY = 24
@@ -36,7 +36,7 @@ class AccessTracker:
         self._expected = []
 
     def fault_claims(self) -> list[Claim]:
-        return [Claim(span(address, 1), EVERY_RIGHT) for address in self._faults]
+        return [Claim(span(a, 1), EVERY_RIGHT) for a in self._faults] if self._faults else []
 
     def step_claims(self) -> list[Claim]:
         """Decode the instruction that the thread is about to step, and claim what that touches."""
@@ -133,7 +133,7 @@ class AccessTracker:
         if not self.decoded_steps:
             self._faults = ()
         if accesses is not None:
-            return self._watches.after(accesses)
+            return self._watches.after(accesses) if accesses else []
         # The instruction could not be decoded, so compare values, and take a fault for a read.
         claimed = [claim.span for claim in self._installer.claims.of(self._tracee)]
         guarded = [each for each in self._installer.table.watches if not each.service.triggers]

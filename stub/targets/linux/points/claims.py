@@ -13,8 +13,7 @@ from stub.targets.linux.points.arena import Arena
 from stub.targets.linux.points.layout import Layout
 from stub.targets.linux.syscalls.buffers import Claim
 from stub.targets.linux.syscalls.footprint import REMAPS, Footprint
-from stub.targets.linux.tracee.space import Guard
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Guard, Tracee
 from stub.targets.spans import bounds, common, overlapping
 
 # This is the right to run the instruction that is under a trap or a jump.

@@ -6,9 +6,7 @@ from mmap import PROT_WRITE
 
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.inject.remote import CallFailed
-from stub.targets.linux.tracee.space import Guard
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Guard, State, Tracee
 from stub.targets.spans import overlapping
 
 
@@ -24,8 +22,8 @@ def open_guards(injector: Injector, guards: Collection[Guard]) -> None:
 
 
 def close_guards(injector: Injector, guards: Collection[Guard]) -> None:
-    """Guards stay open, which is slow but sound, until a thread is fit to close them."""
-    if not (guards and (tracee := injector.fit_thread())):
+    """Guards stay open, which is slow but sound, until a thread can make calls for us."""
+    if not (guards and (tracee := injector.injectable_thread())):
         return
     in_the_way = threads_with_rseq_under(injector, guards)
     if any(each.state.is_running or each.state is State.SYSCALL_EVENT for each in in_the_way):

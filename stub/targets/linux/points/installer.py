@@ -6,7 +6,6 @@ installer alone decides whether that makes the layout out of date.
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from stub.diagnostics import warn
 from stub.targets import TargetError
@@ -20,7 +19,7 @@ from stub.targets.linux.points.layout import Layout, Patch, lay_out
 from stub.targets.linux.points.pads import Built, NotYet, Pads
 from stub.targets.linux.points.record import Record
 from stub.targets.linux.points.table import PointTable
-from stub.targets.linux.tracee.space import Guard
+from stub.targets.linux.tracee import Guard
 from stub.targets.patching.ledger import jumps_in_place
 from stub.targets.spans import allows, common, holding, overlapping, pages, span
 
@@ -40,7 +39,7 @@ class Installer:
         # This counts the guards that have gone for good. A thread may have hit one just before.
         self.guards_retired = 0
         # Mappings that an ended trace has left. They go, with the pads, when no jump leads there.
-        self.leftovers: list[range] | None = None
+        self.retired_mappings: list[range] | None = None
         self._applied_version = self.claims.version
         self._pads_are_due = False
         self._unwritable: set[int] = set()
@@ -76,10 +75,10 @@ class Installer:
         self.note_libraries_changed()
 
     def note_landing(self, address: int) -> None:
-        self.is_stale |= self.pads.note_landing(address)
+        self.is_stale = self.pads.note_landing(address) or self.is_stale
 
     def note_trace_ended(self, mappings: Iterable[range]) -> None:
-        self.leftovers = [*(self.leftovers or ()), *mappings]
+        self.retired_mappings = [*(self.retired_mappings or ()), *mappings]
 
     def inherit(self, parent: "Installer") -> None:
         """Account for what a fork has copied. Guards were open, and scratch is not copied."""
@@ -100,7 +99,7 @@ class Installer:
                 table.note_pad(record, self._pad_for(record))
             except NoPad as refusal:
                 table.note_pad(record, None, str(refusal))
-                self._pads_are_due |= isinstance(refusal, NotYet)
+                self._pads_are_due = self._pads_are_due or isinstance(refusal, NotYet)
         table.commit()
         records = filter(self._is_reachable, table.in_software)
         self.layout, mechanisms = lay_out(
@@ -151,7 +150,7 @@ class Installer:
         to_open, to_close = closed - wanted, wanted - closed
         to_lift, to_plant = self._patch_changes(patches)
         self._pause_for(to_open, to_close, to_lift, to_plant)
-        if space.tracer.has_statuses:
+        if space.tracer.statuses:
             return False
         self._open(to_open)
         self._close(to_close)
@@ -204,30 +203,28 @@ class Installer:
                 self._unwritable.add(patch.start)
                 self.is_stale = True
 
-    def clear_leftovers(self) -> None:
-        """Call this when the layout has been applied. It waits for a fit thread."""
+    def unmap_retired(self) -> None:
+        """Call this once the layout is applied. With no thread to make calls, it does nothing."""
         space = self.space
-        if self.leftovers is None or space.tracer.has_statuses or not self.injector.fit_thread():
+        if space.tracer.statuses or not self.injector.injectable_thread():
             return
-        self._unmap_leftovers()
+        self._unmap_retired_mappings()
         if not (space.in_user_code() or any(patch.pad for patch in self.layout.patches)):
             self.pads.unmap()
             self.is_stale = True  # A thread may have been about to take a detour through them.
 
-    def _unmap_leftovers(self) -> None:
-        mappings, self.leftovers = self.leftovers or [], None
-        if mappings and (tracee := self.injector.any_thread()):
-            with suppress(CallFailed), self.injector.borrow(tracee) as remote:
-                for addresses in mappings:
-                    remote.unmap(addresses)
+    def _unmap_retired_mappings(self) -> None:
+        mappings, self.retired_mappings = self.retired_mappings, None
+        if mappings:
+            self.injector.unmap(mappings.copy)
 
     def take_out_all(self) -> None:
-        """Every thread must be stopped. Unlike `apply`, this waits for no other process's news."""
+        """Every thread must be stopped. Unlike `apply`, this goes ahead with statuses queued."""
         self.is_stale = True
         self._change_patches(list(self.space.traps.planted), [])
         self._open(set(self.space.closed_guards))
         for tracee in self.space.threads:
             guards.restore_rseq(self.injector, tracee)
-        self._unmap_leftovers()
+        self._unmap_retired_mappings()
         self.injector.unmap_scratch()
         self.pads.unmap()

@@ -11,7 +11,7 @@ from stub.targets.api.requests import PointKind
 from stub.targets.arch.pads import Pad
 from stub.targets.formats.maps import Region
 from stub.targets.linux.points.record import Mechanism, Record
-from stub.targets.linux.tracee.space import Guard, is_shared
+from stub.targets.linux.tracee import Guard, is_shared
 from stub.targets.spans import allows, bounds, common, holding, overlapping, pages
 
 EVERY_RIGHT = PROT_READ | PROT_WRITE | PROT_EXEC
@@ -68,7 +68,7 @@ def lay_out(
             continue
         region = holding(regions(), address)
         within = region is not None and record.span.stop <= region.end
-        incomplete |= not (within or allows(regions(), record.span))
+        incomplete = incomplete or not (within or allows(regions(), record.span))
         if not patchable or shared(region):
             mechanisms[record] = Mechanism.GUARD
             demands.append((pages(record.span), _DENIED[kind]))

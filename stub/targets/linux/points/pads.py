@@ -6,7 +6,6 @@ in the program. So neither gdb nor a signal handler meets our code, and it can g
 
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,11 +14,10 @@ from stub.targets.arch import Architecture
 from stub.targets.arch.pads import NoPad, Origin, Pad, Site
 from stub.targets.bytecode.decode import decode
 from stub.targets.linux.inject.injector import Injector
-from stub.targets.linux.inject.remote import CallFailed
 from stub.targets.linux.kernel import siginfo
 from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.points.arena import Arena
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Tracee
 
 _MOST_REWRITES = 16
 # A pad is given up if trapline works for this share of the time in which so many branches land
@@ -35,7 +33,7 @@ class Recipe(Protocol):
 
 
 class NotYet(NoPad):
-    """No thread is fit to map memory at this stop."""
+    """No thread can map memory at this stop."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +122,7 @@ class Pads:
     def _place(self, site: Site) -> Pad:
         address = self.arena.take_mapped(site)
         if address is None:
-            tracee = self._injector.fit_thread()
+            tracee = self._injector.injectable_thread()
             if tracee is None:
                 raise NotYet("no thread could map memory for it yet")
             with self._injector.borrow(tracee) as remote:
@@ -182,11 +180,8 @@ class Pads:
 
     def unmap(self) -> None:
         """Every jump must have been lifted, and no thread may be running in user code."""
-        if self.arena.mapped and (tracee := self._injector.any_thread()):
-            mapped = self.abandon()
-            with suppress(CallFailed), self._injector.borrow(tracee) as remote:
-                for addresses in mapped:
-                    remote.unmap(addresses)
+        if self.arena.mapped:
+            self._injector.unmap(self.abandon)
 
     def abandon(self) -> list[range]:
         """Use none of the pads again. Return the pages that they were in."""

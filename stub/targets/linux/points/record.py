@@ -10,8 +10,7 @@ from stub.targets.api.abilities import PointReport
 from stub.targets.api.requests import Point, PointKind, Script
 from stub.targets.arch.triggers import Trigger
 from stub.targets.linux.points.pads import Built, Conditions, Recipe
-from stub.targets.linux.tracee.space import AddressSpace, is_shared
-from stub.targets.linux.tracee.thread import Reader
+from stub.targets.linux.tracee import AddressSpace, Reader, is_shared
 from stub.targets.spans import common, holding, span
 
 
@@ -113,7 +112,7 @@ class Record:
 
     @property
     def may_be_rewritten(self) -> bool:
-        """Looking out for that stops every system call, which tracing a file's code must not."""
+        """Seeing a rewrite means stopping at each call, too slow for a tracepoint in a file."""
         in_file, shared, hook = self.location
         return not (hook or (self.agent and in_file and not shared))
 

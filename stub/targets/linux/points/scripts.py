@@ -8,7 +8,7 @@ from stub.targets.bytecode.decode import decode
 from stub.targets.bytecode.interpret import evaluate
 from stub.targets.linux.points.record import Record
 from stub.targets.linux.points.table import PointTable
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Tracee
 
 
 class _Machine:

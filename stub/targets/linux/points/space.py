@@ -1,6 +1,6 @@
 """The points of one address space, and the rounds in which they are put in place for a resume."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Mapping
 
 from stub.targets import TargetError
 from stub.targets.linux.inject.injector import Injector
@@ -11,11 +11,10 @@ from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.points.thread import ThreadPoints
 from stub.targets.linux.points.watches import Watches
 from stub.targets.linux.syscalls.monitor import Need, SyscallMonitor
-from stub.targets.linux.tracee.space import AddressSpace
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import AddressSpace, Tracee
 from stub.targets.spans import span
 
-# A round is repeated only after giving something up, such as one of at most 32 triggers.
+# A round is repeated after a guard stays open, or a pad or one of at most 32 triggers is given up.
 _MOST_ROUNDS = 100
 
 
@@ -55,47 +54,50 @@ class SpacePoints:
         self.monitor.serve(self._needs())
         self.space.stop_free_runners()
 
-    def prepare(self, threads: Sequence[ThreadPoints], stepping: Container[ThreadPoints]) -> bool:
-        """Put the points in place for these stopped threads, of which some were asked to step.
+    def prepare(self, threads: Mapping[ThreadPoints, bool]) -> bool:
+        """Put the points in place for stopped threads, each given with whether it is to step.
 
         Return False if other threads had to be paused. Handle their statuses, and then try again.
         """
-        tracer, installer = self.space.tracer, self.installer
-        if not tracer.running:
-            self.space.traps.forget_lifted()
-        for thread in threads:
-            thread.review_agents()
-        self.table.drop_removed(keep_break_triggers=self._is_lone_step(threads, stepping))
+        installer = self.installer
+        self._forget_what_has_gone(threads)
         for _ in range(_MOST_ROUNDS):
             if installer.update():
                 self.monitor.serve(self._needs())
-            may_step = self._claim(threads, stepping)
+            may_step = self._claim(threads)
             if not installer.apply():
                 return False
-            installer.clear_leftovers()
+            if installer.retired_mappings is not None:
+                installer.unmap_retired()
             agrees = not installer.is_stale and (may_step or not installer.exposed)
-            if agrees and all(thread.arm() for thread in threads):
-                if not self.monitor.follows_all:
+            if agrees and all(map(ThreadPoints.arm, threads)):
+                if self.injector.scratch.free and not self.monitor.follows_all:
                     self.injector.unmap_scratch()
-                return not tracer.has_statuses
+                return not self.space.tracer.statuses
         raise TargetError(f"the points were still not in place after {_MOST_ROUNDS} tries")
 
-    def _is_lone_step(
-        self, threads: Sequence[ThreadPoints], stepping: Container[ThreadPoints]
-    ) -> bool:
-        if len(threads) != 1 or self.space.tracer.running or threads[0] not in stepping:
-            return False
-        return self.space.arch.triggers.can_pass and not threads[0].tracee.signals.owed
+    def _forget_what_has_gone(self, threads: Mapping[ThreadPoints, bool]) -> None:
+        others_run = self.space.tracer.running
+        if not others_run:
+            self.space.traps.forget_lifted()
+        for thread in threads:
+            if thread.acted_at:
+                thread.review_agents(*thread.acted_at)
+        if self.table.removed:
+            steps = [asked and not thread.tracee.signals.owed for thread, asked in threads.items()]
+            is_lone_step = steps == [True] and not others_run
+            self.table.drop_removed(is_lone_step and self.space.arch.triggers.can_pass)
 
-    def _claim(self, threads: Sequence[ThreadPoints], stepping: Container[ThreadPoints]) -> bool:
+    def _claim(self, threads: Mapping[ThreadPoints, bool]) -> bool:
         """Have each thread claim what it needs. Return whether they are ready to be stepped."""
         installer, follows = self.installer, self.monitor.follows_all
         all_claim = follows or installer.exposed or installer.pads.arena.mapped
-        if not (all_claim or any(thread.has_own_needs for thread in threads)):
+        if not (all_claim or any(map(ThreadPoints.has_own_needs, threads))):
             return False
-        installer.claims.release_sleepers()
-        for thread in threads:
-            thread.claim(thread in stepping, follows)
+        if installer.claims.obstacles:
+            installer.claims.release_sleepers()
+        for thread, steps in threads.items():
+            thread.claim(steps, follows)
         all_step = installer.exposed or bool(installer.claims.obstacles)
         for thread in threads:
             if (all_step or thread.accesses.decoded_steps) and not thread.tracee.state.in_syscall:

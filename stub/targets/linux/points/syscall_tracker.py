@@ -9,8 +9,8 @@ from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.syscalls.copies import BufferCopies, can_copy
 from stub.targets.linux.syscalls.footprint import REMAPS, Footprint, footprint, written_by_file
-from stub.targets.linux.tracee.syscall import ERESTARTNOINTR, Call
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Call, Tracee
+from stub.targets.linux.tracee.syscall import ERESTARTNOINTR
 
 
 class _InFlight(NamedTuple):
@@ -37,7 +37,7 @@ class SyscallTracker:
         space = installer.space
         resumes = call.name == "restart_syscall"
         if resumes:
-            # If we did not see the call cut short, take each of its arguments for a pointer.
+            # If we did not see it cut short, treat it as `time`, whose arguments are all pointers.
             call = self._interrupted or call._replace(name="time", arguments=call.arguments[:4])
         guarded = bool(installer.layout.guards)
         found = footprint(space, self._tracee, call, guarded)

@@ -16,7 +16,7 @@ from stub.targets.linux.options import Options
 from stub.targets.linux.points.allocation import TriggerAllocator
 from stub.targets.linux.points.pads import Built
 from stub.targets.linux.points.record import Location, Mechanism, Record, Service, locate
-from stub.targets.linux.tracee.space import AddressSpace
+from stub.targets.linux.tracee import AddressSpace
 from stub.targets.spans import holding
 
 MAX_POINTS = 200_000
@@ -38,7 +38,7 @@ class PointTable:
         self.watches: dict[Record, None] = {}
         self.in_software: dict[Record, None] = {}
         self._conditional: dict[Record, None] = {}
-        self._removed: set[Record] = set()
+        self.removed: set[Record] = set()
         # What every thread is to be armed with, as of the latest `commit`.
         self.triggers: tuple[Trigger, ...] = ()
         self.changed = False
@@ -49,7 +49,7 @@ class PointTable:
         is_placed = record in self._placed
         if is_placed and script == record.script:
             record.inserted = True
-            self._removed.discard(record)
+            self.removed.discard(record)
             return False
         try:
             for code in script.conditions + script.commands:
@@ -95,7 +95,7 @@ class PointTable:
     def withdraw(self, record: Record) -> None:
         if record.inserted:
             record.inserted = False
-            self._removed.add(record)
+            self.removed.add(record)
 
     def withdraw_all(self) -> None:
         for record in self._placed:
@@ -117,7 +117,7 @@ class PointTable:
 
     def note_miss(self, record: Record) -> None:
         record.misses += 1
-        self.changed |= record.misses == _HOT
+        self.changed = self.changed or record.misses == _HOT
 
     def drop_removed(self, keep_break_triggers: bool) -> None:
         """Unplace what has not come back.
@@ -125,7 +125,7 @@ class PointTable:
         When gdb steps over a breakpoint it will put that back at once. If a thread can be told to
         pass a trigger, it is cheaper to keep that one than to set it again.
         """
-        for record in list(self._removed):
+        for record in list(self.removed):
             is_break_trigger = record.service.triggers and not record.point.kind.is_watch
             if not (keep_break_triggers and is_break_trigger):
                 self._unplace(record)
@@ -159,7 +159,7 @@ class PointTable:
     def place(self, record: Record) -> None:
         """Place a record, which may be trapline's own, or take note of its new script."""
         record.inserted = True
-        self._removed.discard(record)
+        self.removed.discard(record)
         self.changed = True
         self._conditional.pop(record, None)
         if record.wants_pad:
@@ -178,7 +178,7 @@ class PointTable:
             self._to_software(record, self.allocator.why_none_for(record.point))
 
     def _unplace(self, record: Record) -> None:
-        self._removed.remove(record)
+        self.removed.remove(record)
         self._placed.remove(record)
         self.changed = True
         self.allocator.release(record, record.service.triggers)

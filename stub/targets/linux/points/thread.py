@@ -20,10 +20,11 @@ from stub.targets.linux.points.scripts import run_script
 from stub.targets.linux.points.syscall_tracker import SyscallTracker
 from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.syscalls.buffers import Claim
-from stub.targets.linux.syscalls.footprint import ANYTHING, EVERY_MAPPING, Footprint
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.syscalls.footprint import ANYTHING, EVERY_MAPPING, NOTHING, Footprint
+from stub.targets.linux.tracee import State, Tracee
 from stub.targets.spans import holding, span
+
+_ENTRY = State.SYSCALL_ENTRY
 
 
 class ThreadPoints:
@@ -156,34 +157,31 @@ class ThreadPoints:
 
     # Before a resume
 
-    def review_agents(self) -> None:
+    def review_agents(self, address: int, sp: int) -> None:
         """If the breakpoint that the thread was reported at has gone, the agents there are done."""
-        if self.acted_at is None:
-            return
-        registers, (address, sp) = self.tracee.registers, self.acted_at
+        registers = self.tracee.registers
         if (registers.pc, registers.sp) != (address, sp):
             if registers.sp >= sp:  # Otherwise it is in a function call, and will be back.
                 self.acted_at = None
         elif not self._table.has_client_breakpoint(address):
             self.passing, self.acted_at = address, None
 
-    @property
     def has_own_needs(self) -> bool:
         return self.passing is not None or self.lends_memory or self.accesses.decoded_steps > 0
 
     def claim(self, steps: bool, follows_syscalls: bool) -> None:
         """Claim what the thread needs to go on. `steps` says whether it was asked to step."""
         if self.lends_memory:
-            needs = EVERY_MAPPING  # The child has been detached, so nobody would catch its traps.
-        elif self.tracee.state is not State.SYSCALL_ENTRY:
-            needs = Footprint(self._needs_in_user_code(steps))
+            needs = EVERY_MAPPING  # Once the child is detached, nobody catches its traps.
+        elif self.tracee.state is not _ENTRY:
+            needs = self._needs_in_user_code(steps)
         else:
-            needs = self.syscall.needs() if follows_syscalls else Footprint(())
+            needs = self.syscall.needs() if follows_syscalls else NOTHING
             if self.tracee.signals.owed:  # That will cut the call short, and need a frame.
                 needs = needs._replace(claims=needs.claims + ANYTHING.claims)
         self._installer.claims.replace(self.tracee, needs)
 
-    def _needs_in_user_code(self, steps: bool) -> tuple[Claim, ...]:
+    def _needs_in_user_code(self, steps: bool) -> Footprint:
         tracee, claims = self.tracee, self.accesses.fault_claims()
         self._detour = None
         if self.passing is not None or self._installer.pads.arena.mapped:
@@ -194,7 +192,7 @@ class ThreadPoints:
                 self.syscall.note_restart()
             if tracee.enters_handler() or (tracee.signals.is_owed_any() and tracee.was_cut_short()):
                 claims += ANYTHING.claims  # The signal frame can go on any stack.
-        return tuple(claims)
+        return Footprint(tuple(claims)) if claims else NOTHING
 
     def _way_past_patch(self, may_detour: bool) -> list[Claim]:
         """A detour is best, since it holds up no other thread. A step needs the real code."""
@@ -236,7 +234,6 @@ class ThreadPoints:
             return False
         return True
 
-    @property
     def is_supervised(self) -> bool:
         """Whether the thread must be stepped, with a look at each instruction before it runs."""
         return self._installer.exposed or self.accesses.decoded_steps > 0
@@ -250,19 +247,17 @@ class ThreadPoints:
         in_kernel = tracee.state.in_syscall or tracee.will_restart_syscall()
         return not (in_kernel or tracee.signals.in_group_stop or tracee.enters_handler())
 
-    def depart(self, asked_to_step: bool) -> bool:
+    def before_resume(self, to_step: bool) -> bool:
         """Make the last changes before the thread is resumed. Return whether it must be stepped."""
         tracee = self.tracee
         if tracee.rseq.suspended:
             restore_rseq(self._installer.injector, tracee, self._installer.layout.guards)
-        if tracee.state is State.SYSCALL_ENTRY:
-            self.syscall.begin()
         self.accesses.on_resume()
         if self._detour:
             tracee.registers.set_pc(self._detour)
             self.passing = self._detour = None
             return False
-        return asked_to_step or self.passing is not None or self.is_supervised
+        return to_step or self.passing is not None
 
     def pass_removed_trigger(self) -> None:
         """Before a step, get past a trigger that the table has kept though gdb has removed it."""

@@ -8,8 +8,7 @@ from stub.targets.arch.instructions import LOOKBACK, Access
 from stub.targets.arch.triggers import Trigger
 from stub.targets.linux.points.record import Record
 from stub.targets.linux.points.table import PointTable
-from stub.targets.linux.tracee.space import AddressSpace
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import AddressSpace, Tracee
 from stub.targets.spans import span
 
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from mmap import PROT_READ, PROT_WRITE
 from typing import NamedTuple
 
-from stub.targets.linux.tracee.syscall import Call
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import Call, Tracee
 from stub.targets.spans import span
 
 READS, UPDATES = PROT_READ, PROT_READ | PROT_WRITE

@@ -8,7 +8,8 @@ from stub.targets.formats.maps import Region
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.inject.remote import RemoteSyscalls
 from stub.targets.linux.syscalls.buffers import Buffer
-from stub.targets.linux.tracee.syscall import ERESTART_RESTARTBLOCK, ERESTARTNOHAND, Call
+from stub.targets.linux.tracee import Call
+from stub.targets.linux.tracee.syscall import ERESTART_RESTARTBLOCK, ERESTARTNOHAND
 from stub.targets.spans import PAGE, allows
 
 _LARGEST = 1 << 24

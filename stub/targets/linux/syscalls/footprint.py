@@ -11,9 +11,7 @@ from typing import NamedTuple
 from stub.targets import futex
 from stub.targets.linux.kernel import procfs
 from stub.targets.linux.syscalls.buffers import READS, TIME, UPDATES, Buffer, Claim, buffers_of
-from stub.targets.linux.tracee.space import AddressSpace
-from stub.targets.linux.tracee.syscall import SPAWNS, Call
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import SPAWNS, AddressSpace, Call, Tracee
 from stub.targets.spans import EVERYWHERE, PAGE, bounds, pages, span
 
 # This is more than any page right: the mapping itself changes, so nothing of ours may stay in it.
@@ -29,6 +27,7 @@ class Footprint(NamedTuple):
     until_asleep: bool = False
 
 
+NOTHING = Footprint(())
 ANYTHING = Footprint((Claim(EVERYWHERE, UPDATES),))
 EVERY_MAPPING = Footprint((Claim(EVERYWHERE, REMAPS),))
 

@@ -2,8 +2,9 @@
 
 from enum import Enum, auto
 
+from stub.diagnostics import points_log
 from stub.targets.linux.inject.injector import Injector
-from stub.targets.linux.tracee.syscall import Call
+from stub.targets.linux.tracee import Call
 
 
 class Need(Enum):
@@ -21,6 +22,7 @@ class SyscallMonitor:
         self.follows_all = False
 
     def serve(self, needs: set[Need]) -> None:
+        points_log.debug("system calls are needed for %s", needs)
         self.follows_all = bool(needs)
 
     def before_run(self) -> None:

@@ -11,9 +11,8 @@ import time
 from typing import NamedTuple
 
 from stub.targets.linux.kernel import procfs, ptrace
-from stub.targets.linux.tracee.state import State
-from stub.targets.linux.tracee.syscall import ERESTARTNOHAND, NO_CALL, Call
-from stub.targets.linux.tracee.thread import Tracee
+from stub.targets.linux.tracee import NO_CALL, Call, State, Tracee
+from stub.targets.linux.tracee.syscall import ERESTARTNOHAND
 
 _NOT_RESTARTED = frozenset({
     "epoll_wait", "epoll_pwait", "epoll_pwait2", "rt_sigtimedwait", "rt_sigtimedwait_time64",
@@ -26,6 +25,7 @@ _NOT_RESTARTED_ON_SOCKETS = {
     "sendfile": (0, 1),
     "splice": (0, 2),
 }
+_EXIT = State.SYSCALL_EXIT
 _MILLISECONDS_AT = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
 
 
@@ -67,14 +67,18 @@ class Restarts:
         resumes, self._resumes_call = self._resumes_call, False
         return not resumes
 
-    def on_exit(self) -> None:
+    def on_exit(self) -> bool:
+        """Return whether the call will be made again."""
         tracee = self._tracee
         if timeout := self.timeout:
             register = tracee.arch.syscalls.arguments[timeout.argument]
             tracee.registers.set(register, timeout.call.arguments[timeout.argument])
             if tracee.syscall_result() not in (-errno.EINTR, -ERESTARTNOHAND):
                 self.timeout = None
+        if (tracee.syscall_result() or 0) >= 0 and tracee.state is _EXIT:
+            return False
         self.restart_if_failed()
+        return tracee.will_restart_syscall()
 
     def on_restart(self) -> bool:
         """The call that has ended will be made again. Return whether that is our doing."""
@@ -84,12 +88,12 @@ class Restarts:
     def restart_if_failed(self) -> None:
         """Restart a call that has failed with EINTR only because the thread was stopped."""
         tracee = self._tracee
-        if tracee.arch.syscalls.rewinds_before_stop and tracee.state is not State.SYSCALL_EXIT:
+        if tracee.arch.syscalls.rewinds_before_stop and tracee.state is not _EXIT:
             self._rewind()
         elif tracee.syscall_result() == -errno.EINTR and self._adopt(tracee.syscall.in_progress()):
             tracee.set_syscall_result(-ERESTARTNOHAND)
             # The kernel restarts a call only on its way through signal delivery.
-            if tracee.state is State.SYSCALL_EXIT:
+            if tracee.state is _EXIT:
                 ptrace.request(ptrace.INTERRUPT, tracee.tid)
 
     def _rewind(self) -> None:

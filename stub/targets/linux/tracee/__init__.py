@@ -1,1 +1,12 @@
-"""Traced threads and their memory, and the one place that waits for them."""
+"""Traced threads and their memory, and the tracer, which alone reads their wait statuses."""
+
+from stub.targets.linux.tracee.space import AddressSpace, Guard, is_shared
+from stub.targets.linux.tracee.state import BORN, SEIZED, Mode, Plan, State
+from stub.targets.linux.tracee.syscall import NO_CALL, SPAWNS, Call
+from stub.targets.linux.tracee.thread import Reader, Tracee
+from stub.targets.linux.tracee.tracer import Tracer, wait_for_child
+
+__all__ = [
+    "BORN", "NO_CALL", "SEIZED", "SPAWNS", "AddressSpace", "Call", "Guard", "Mode", "Plan",
+    "Reader", "State", "Tracee", "Tracer", "is_shared", "wait_for_child",
+]  # fmt: skip

@@ -15,6 +15,7 @@ class Registers:
         self._check_stopped = check_stopped
         self._regsets: dict[int, bytearray] = {}
         self._dirty: set[int] = set()
+        self._pc: int | None = None
 
     def regset(self, note: int, size: int) -> bytearray:
         block = self._regsets.get(note)
@@ -35,21 +36,25 @@ class Registers:
     def restore_general(self, saved: bytearray) -> None:
         self._regsets[self._arch.pc.regset.note] = saved
         self._dirty.add(self._arch.pc.regset.note)
+        self._pc = None
 
     def read(self, registers: Sequence[Register]) -> list[bytes]:
         regset = self.regset
         return [register.read(regset(*register.regset)) for register in registers]
 
     def get(self, register: Register, signed: bool = False) -> int:
-        data = register.read(self.regset(*register.regset))
-        return int.from_bytes(data, self._arch.byte_order, signed=signed)
+        block = self._regsets.get(register.regset.note) or self.regset(*register.regset)
+        return int.from_bytes(register.read(block), self._arch.byte_order, signed=signed)
 
     def get_named(self, name: str) -> int:
         return self.get(self._arch.register_file.by_name[name])
 
     @property
     def pc(self) -> int:
-        return self.get(self._arch.pc)
+        """Each stop asks for the PC many times."""
+        if self._pc is None:
+            self._pc = self.get(self._arch.pc)
+        return self._pc
 
     @property
     def sp(self) -> int:
@@ -73,12 +78,15 @@ class Registers:
 
     def release(self) -> None:
         """Write back what has changed and forget the rest, because the thread is about to run."""
-        self._flush()
+        if self._dirty:
+            self._flush()
         self._regsets.clear()
+        self._pc = None
 
     def _store(self, register: Register, value: bytes) -> None:
         register.write(self.regset(*register.regset), value)
         self._dirty.add(register.regset.note)
+        self._pc = None
 
     def _flush(self) -> None:
         while self._dirty:

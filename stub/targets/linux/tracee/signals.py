@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from stub.targets import TargetError
 from stub.targets.linux.kernel import libc, procfs, ptrace, siginfo
-from stub.targets.linux.tracee.state import Mode, Plan
+from stub.targets.linux.tracee.state import Plan
+from stub.targets.linux.tracee.triggers import Triggers
 
 STOP_SIGNALS = (SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU)
-# No instruction of the program runs in these modes, so the mask does not matter.
-_WITHOUT_CODE = (Mode.FINISH_SYSCALL, Mode.ENTER_HANDLER, Mode.LISTEN)
 
 
 class Signal(NamedTuple):
@@ -62,8 +61,9 @@ class Signals:
         return bool(self._stand_ins) or len(self.owed) > (1 if at_signal_stop else 0)
 
     def first_has_handler(self) -> bool:
-        caught, blocked = procfs.signal_sets(self._tid, b"SigCgt", b"SigBlk")
-        return bool(caught & ~blocked & siginfo.bit(self.owed[0].number))
+        fields = procfs.status(self._tid)
+        caught = int(fields[b"SigCgt"], 16) & ~int(fields[b"SigBlk"], 16)
+        return bool(caught & siginfo.bit(self.owed[0].number))
 
     def take(self, at_signal_stop: bool) -> int:
         """Send all that is owed. Return the one signal that ptrace is to hand over, or 0."""
@@ -97,16 +97,13 @@ class Signals:
             raise TargetError(message) from None
         self._stand_ins.append(signal)
 
-    def set_mask_for(self, plan: Plan, may_be_forced: bool) -> None:
-        """Note the mask that the thread will run with, and change it as the plan says.
-
-        `may_be_forced` says that a trigger can force SIGTRAP on the thread while it runs unseen.
-        """
-        if plan.mode is Mode.CONTINUE:
+    def set_mask_for(self, plan: Plan, triggers: Triggers) -> None:
+        """Note the mask that the thread will run with, and change it as the plan says."""
+        if plan.mode.is_unobserved:
             self.known_mask = None
-            if may_be_forced:
+            if triggers.force_sigtrap():  # The repair will have only this to go by.
                 self.earlier_mask = ptrace.get_sigmask(self._tid)
-        elif plan.mode in _WITHOUT_CODE:
+        elif not plan.mode.runs_code:
             self.known_mask = 0
         else:
             mask = ptrace.get_sigmask(self._tid)

@@ -102,7 +102,7 @@ class AddressSpace:
     def note_run(self, remaps_are_seen: bool) -> None:
         """Threads are about to run. Say whether `mappings_changed` will hear of what they map."""
         self._remaps_are_seen = remaps_are_seen
-        self._regions_are_fresh &= remaps_are_seen
+        self._regions_are_fresh = self._regions_are_fresh and remaps_are_seen
 
     def mappings_changed(self, code_too: bool = False) -> None:
         self._regions_are_fresh = False

@@ -12,15 +12,16 @@ from stub.targets.linux.tracee.clock import Clock
 from stub.targets.linux.tracee.registers import Registers
 from stub.targets.linux.tracee.rseq import Rseq
 from stub.targets.linux.tracee.signals import Signals
-from stub.targets.linux.tracee.state import FIRST_STATE, SEIZED, Plan, State
+from stub.targets.linux.tracee.state import SEIZED, Plan, State
 from stub.targets.linux.tracee.syscall import RESTARTS, Syscall
 from stub.targets.linux.tracee.triggers import Triggers
 
 Reader = Callable[[int, int], bytes]
+_SYSCALL_EXIT = State.SYSCALL_EXIT
 
 
 class Tracee:
-    """The tracer owns `state`, `plan`, `interrupted` and `in_vfork`. Each part owns the rest."""
+    """The tracer owns `state`, `plan`, `interrupted` and `in_vfork`."""
 
     def __init__(
         self, identity: ThreadId, arch: Architecture, read: Reader, attached: bool, plan: Plan
@@ -29,7 +30,7 @@ class Tracee:
         self.arch = arch
         self.read = read  # It gives the program's own bytes, without our traps.
         self._options = ptrace.options_for(attached, leader=tid == pid)
-        self.state = FIRST_STATE.get(plan, State.RUNNING)
+        self.state = State.RUNNING
         self.plan = plan
         # Whether we have asked it to stop since it was last resumed.
         self.interrupted = plan is SEIZED
@@ -81,7 +82,7 @@ class Tracee:
         """Return the result of the call that the thread is leaving, if it is leaving one."""
         abi, get = self.arch.syscalls, self.registers.get
         can_tell = not (self.state.in_syscall or abi.rewinds_before_stop)
-        is_leaving = self.state is State.SYSCALL_EXIT or (can_tell and get(abi.current, True) >= 0)
+        is_leaving = self.state is _SYSCALL_EXIT or (can_tell and get(abi.current, True) >= 0)
         return get(abi.result, signed=True) if is_leaving else None
 
     def set_syscall_result(self, result: int) -> None:

@@ -10,15 +10,17 @@ import select
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sized
 from contextlib import suppress
 
 from stub.diagnostics import threads_log
 from stub.targets.linux.kernel import libc, procfs, ptrace, siginfo
 from stub.targets.linux.kernel.ptrace import WALL, ThreadGone
 from stub.targets.linux.kernel.status import Event, Status, decode
-from stub.targets.linux.tracee.state import BORN, SEIZED, Mode, Plan, State
+from stub.targets.linux.tracee.state import AFTER_EVENT, AFTER_SYSCALL, BORN, SEIZED, Plan, State
 from stub.targets.linux.tracee.thread import Tracee
+
+_RUNNING, _SYSCALL_EVENT = State.RUNNING, State.SYSCALL_EVENT
 
 
 def wait_for_child(pid: int) -> Status:
@@ -33,21 +35,28 @@ class Tracer:
         self._tracees: dict[int, Tracee] = {}
         # A thread whose status is in here must not be resumed.
         self._queue: deque[tuple[Tracee, Status]] = deque()
+        # Others may only ask whether it is empty.
+        self.statuses: Sized = self._queue
+        self.next_status = self._queue.popleft
         # A child can stop before its parent has told us of it.
         self._early: dict[int, Status] = {}
 
-    def add(self, tracee: Tracee) -> None:
+    def add(self, tracee: Tracee, stopped_at: State | None = None) -> None:
+        """Unless we have already taken its first stop, a new thread has one on the way."""
         self._tracees[tracee.tid] = tracee
-        if tracee.state.is_running:
-            self.running.add(tracee)
-            if early := self._early.pop(tracee.tid, None):
-                self._record(tracee.tid, early)
-            elif not _is_ours(tracee.tid):  # It was killed, and reaped as a stranger.
-                self._record(tracee.tid, Status(Event.KILLED, signal.SIGKILL))
+        if stopped_at:
+            tracee.state = stopped_at
+            return
+        self.running.add(tracee)
+        if early := self._early.pop(tracee.tid, None):
+            self._record(tracee.tid, early)
+        elif not _is_ours(tracee.tid):  # It was killed, and reaped before we knew of it.
+            self._record(tracee.tid, Status(Event.KILLED, signal.SIGKILL))
 
     def remove(self, tids: Collection[int]) -> None:
         """Forget these threads, and any of their statuses that are still queued."""
-        self._queue = deque(entry for entry in self._queue if entry[0].tid not in tids)
+        for entry in [entry for entry in self._queue if entry[0].tid in tids]:
+            self._queue.remove(entry)
         for tid in tids:
             self._drop(tid)
 
@@ -57,9 +66,9 @@ class Tracer:
             self.running.discard(tracee)
 
     def is_tracing(self, tid: int) -> bool:
-        return tid in self._tracees
+        return tid in self._tracees or any(tracee.tid == tid for tracee, _ in self._queue)
 
-    def strangers(self) -> list[int]:
+    def unknown_children(self) -> list[int]:
         """Return the processes that we can wait for but have not added, such as new children."""
         return [pid for pid in procfs.process_ids() if pid not in self._tracees and _is_ours(pid)]
 
@@ -69,26 +78,19 @@ class Tracer:
             tracee.state = State.RUNNING
             self.running.add(tracee)
 
-    @property
-    def has_statuses(self) -> bool:
-        return bool(self._queue)
-
     def with_statuses(self) -> set[Tracee]:
         return {tracee for tracee, _ in self._queue}
-
-    def next_status(self) -> tuple[Tracee, Status] | None:
-        return self._queue.popleft() if self._queue else None
 
     def resume(self, tracee: Tracee, plan: Plan, number: int = 0) -> None:
         self._run(tracee, plan.mode.request, number)
         tracee.plan, tracee.interrupted = plan, False
-        if plan.mode is Mode.CONTINUE or tracee.syscall.current.name == "rseq":
+        if plan.mode.is_unobserved or tracee.syscall.current.name == "rseq":
             tracee.rseq.may_have_moved()
 
     def _run(self, tracee: Tracee, request: int, number: int) -> None:
         tracee.registers.release()
         ptrace.request(request, tracee.tid, 0, number)
-        tracee.state = tracee.state.after_request(request)
+        tracee.state = AFTER_SYSCALL[tracee.state] if request == ptrace.SYSCALL else _RUNNING
         tracee.clock.note_resumed()
         self.running.add(tracee)
 
@@ -132,7 +134,7 @@ class Tracer:
             status = self.run_to_stop(tracee, ptrace.CONT)
         return status
 
-    def await_stranger(self, tids: Iterable[int]) -> int | None:
+    def await_unknown(self, tids: Iterable[int]) -> int | None:
         """Wait until one of these threads, which have yet to be added, has stopped."""
         for tid in tids:
             while tid not in self._early and _is_ours(tid):
@@ -173,7 +175,7 @@ class Tracer:
         return True
 
     def interrupt(self, tracee: Tracee) -> None:
-        # Some kernels forget the call when they interrupt it, so only the first look counts.
+        # On some CPUs the kernel forgets a call that it interrupts, so look only once.
         is_first = tracee.plan.mode.runs_freely and not tracee.interrupted
         if is_first and tracee.arch.syscalls.rewinds_before_stop:
             tracee.syscall.note_interrupt(procfs.blocked_call(tracee.tid))
@@ -208,18 +210,18 @@ class Tracer:
         threads_log.debug("%d: %s", tid, status)
         tracee = self._tracees.get(tid)
         if tracee is None:
-            self._record_stranger(tid, status)
+            self._record_unknown(tid, status)
             return
         self.running.discard(tracee)
-        tracee.state = tracee.state.after_event(status.event)
+        tracee.state = AFTER_EVENT[tracee.state][status.event]
         tracee.clock.note_stopped()
-        if tracee.state is State.SYSCALL_EVENT:
+        if tracee.state is _SYSCALL_EVENT:
             tracee.in_vfork = status.event is Event.VFORK
         if not tracee.state.is_stopped:
             status = self._end(tracee, status)
         self._queue.append((tracee, status))
 
-    def _record_stranger(self, tid: int, status: Status) -> None:
+    def _record_unknown(self, tid: int, status: Status) -> None:
         if status.event is Event.EXITING:
             _let_exit(tid)
         elif status.event in (Event.EXITED, Event.KILLED):  # It is an orphan, or was detached.

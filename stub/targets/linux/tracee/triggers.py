@@ -20,7 +20,6 @@ class Triggers:
         # The interface is chosen when the first trigger is armed. Until then both are false.
         self.by_perf = self.by_ptrace = False
 
-    @property
     def force_sigtrap(self) -> bool:
         """Whether a hit would raise SIGTRAP, even in a thread that blocks or ignores that."""
         return self.by_ptrace and bool(self.armed)

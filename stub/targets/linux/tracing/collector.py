@@ -124,7 +124,7 @@ class Collector:
         if self._why_no_ring:
             raise NoPad(self._why_no_ring)
         injector, buffer = self.points.injector, self._experiment.buffer
-        if (tracee := injector.fit_thread()) is None:
+        if (tracee := injector.injectable_thread()) is None:
             raise NotYet("no thread could map memory for its frames yet")
         try:
             with injector.borrow(tracee) as remote:
@@ -171,7 +171,7 @@ class LinuxTracing:
 
     def settle(self) -> None:
         points = self._collector and self._collector.points
-        if points and points.installer.leftovers is not None:
+        if points and points.installer.retired_mappings is not None:
             points.space.stop_user_code()
             self._scheduler.handle_statuses()
             self._scheduler.settle(points)
