@@ -4,8 +4,7 @@ from stub.monitor.command import Command, CommandError, Context, Report, render
 from stub.targets import TargetError
 from stub.targets.heap.damage import Damage
 from stub.targets.heap.leaks import LeakSearch
-from stub.targets.heap.lookup import State, look_up
-from stub.targets.heap.survey import Survey
+from stub.targets.heap.survey import State, Survey, look_up
 
 _SAMPLES = 3
 _LISTED_SIZES = 50

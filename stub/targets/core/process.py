@@ -1,7 +1,9 @@
-"""The process and the threads in a core file, as the Target protocol shows them."""
+"""The process, the threads and the files of a core, as the Target protocol shows them."""
 
+import errno
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -9,14 +11,56 @@ from stub.diagnostics import warn
 from stub.targets import TargetError
 from stub.targets.api.activity import BlockedCall, call_in_registers
 from stub.targets.api.requests import ThreadId
+from stub.targets.api.target import File
 from stub.targets.arch.host import saved_architecture
 from stub.targets.arch.registers import Register
 from stub.targets.core.dump import NT_SIGINFO, Dump, SavedThread
-from stub.targets.core.files import CoreFiles
 from stub.targets.core.memory import CoreMemory
+from stub.targets.files.process_files import OpenFile, ProcessFiles, os_error
 from stub.targets.formats.maps import Region, format_maps
 from stub.targets.loader.libraries import first_export, loaded_files
 from stub.targets.loader.memory import AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR, Memory, read_auxv
+
+
+class CoreFiles:
+    """The pid may belong to another process by now, so its real /proc is never shown."""
+
+    def __init__(
+        self, pid: int, executable: bytes, proc: Mapping[bytes, Callable[[], bytes]]
+    ) -> None:
+        self._proc_path = re.compile(rb"/+proc/+(?:%d|self)(?:/+task/+\d+)?(?:/+|$)(.*)" % pid)
+        self._executable = executable
+        self._proc = proc
+        self._machine = ProcessFiles(None)
+
+    def open(self, path: bytes, flags: int = os.O_RDONLY, mode: int = 0) -> File:
+        if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
+            raise os_error(errno.EROFS)
+        if make := self._proc.get(self._proc_name(path) or b""):
+            file = OpenFile(os.memfd_create("proc"))
+            file.write(0, make())
+            return file
+        return self._machine.open(self._real(path), flags)
+
+    def stat(self, path: bytes, follow_symlinks: bool) -> os.stat_result:
+        return self._machine.stat(self._real(path), follow_symlinks)
+
+    def readlink(self, path: bytes) -> bytes:
+        real = self._real(path)
+        return real if self._proc_name(path) else self._machine.readlink(real)
+
+    def unlink(self, path: bytes) -> None:
+        raise os_error(errno.EROFS)
+
+    def _proc_name(self, path: bytes) -> bytes | None:
+        found = self._proc_path.match(path)
+        return found[1] if found else None
+
+    def _real(self, path: bytes) -> bytes:
+        name = self._proc_name(path)
+        if name not in (None, b"exe"):
+            raise os_error(errno.ENOENT)
+        return self._executable if name else path
 
 
 class CoreProcess:

@@ -11,9 +11,8 @@ from stub.targets.linux.control.inferiors import Inferiors
 from stub.targets.linux.control.process import LinuxProcess
 from stub.targets.linux.control.scheduler import Scheduler
 from stub.targets.linux.control.thread import LinuxThread
-from stub.targets.linux.inject.functions import calling
+from stub.targets.linux.inject.functions import calling, calling_in_fork
 from stub.targets.linux.inject.remote import MAP_FIXED_NOREPLACE, RemoteSyscalls
-from stub.targets.linux.inject.trial_run import calling_in_fork
 from stub.targets.linux.points.arena import free_gaps
 from stub.targets.linux.syscalls.footprint import EVERY_MAPPING
 from stub.targets.linux.tracee import Tracee

@@ -7,8 +7,8 @@ import pytest
 
 from stub.targets.linux.control.planner import Situation, Step, plan_resume
 from stub.targets.linux.kernel import ptrace
+from stub.targets.linux.kernel.ptrace import Event
 from stub.targets.linux.kernel.siginfo import bit
-from stub.targets.linux.kernel.status import Event
 from stub.targets.linux.tracee.state import AFTER_EVENT, AFTER_SYSCALL, Mode, State
 
 NOP, SYSCALL, BRANCH = Step(b"\x90"), Step(enters_kernel=True), Step(b"\x01\xa0", targets=[8, 64])

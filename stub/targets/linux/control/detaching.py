@@ -6,7 +6,7 @@ from stub.targets.api.requests import Policy
 from stub.targets.api.stops import Signalled
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.kernel.status import Event
+from stub.targets.linux.kernel.ptrace import Event
 from stub.targets.linux.tracee import State, Tracee, Tracer
 from stub.targets.linux.tracee.signals import Signal
 

@@ -14,7 +14,7 @@ from stub.targets.linux.control.classifier import Observation, Reason, classify
 from stub.targets.linux.control.hits import Defer, on_breakpoint, on_hits, on_step
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.kernel.status import Event, Status
+from stub.targets.linux.kernel.ptrace import Event, Status
 
 _STOP, _SIGNAL = Event.STOP, Event.SIGNAL
 

@@ -12,7 +12,7 @@ from stub.targets import TargetError
 from stub.targets.api.requests import Launch
 from stub.targets.linux.host.permissions import explain_refusal
 from stub.targets.linux.kernel import libc, procfs, ptrace
-from stub.targets.linux.kernel.status import Event
+from stub.targets.linux.kernel.ptrace import Event
 from stub.targets.linux.tracee import wait_for_child
 
 

@@ -1,15 +1,20 @@
 """Resumes stopped threads: puts the points in place, plans each resume, and carries that out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from signal import SIGSEGV, SIGTRAP
 
+from stub.targets import TargetError
 from stub.targets.linux.control import hits
 from stub.targets.linux.control.hits import Defer
 from stub.targets.linux.control.planner import Situation, Step, plan_resume
-from stub.targets.linux.control.stepping import step_to_traps
 from stub.targets.linux.control.thread import LinuxThread
-from stub.targets.linux.kernel import ptrace
-from stub.targets.linux.tracee import Mode, Plan, State, Tracee
+from stub.targets.linux.kernel import ptrace, siginfo
+from stub.targets.linux.kernel.ptrace import Event, Status
+from stub.targets.linux.points.pads import Pads
+from stub.targets.linux.tracee import AddressSpace, Mode, Plan, State, Tracee
 from stub.targets.linux.tracee.signals import STOP_SIGNALS
+from stub.targets.spans import span
 
 _ENTER_HANDLER, _STEP_TO_TRAPS, _ENTRY = Mode.ENTER_HANDLER, Mode.STEP_TO_TRAPS, State.SYSCALL_ENTRY
 
@@ -109,7 +114,7 @@ def _carry_out(thread: LinuxThread, plan: Plan, defer: Defer) -> None:
     number = _take_signal(thread) if tracee.signals.owed and plan.delivers else 0
     if plan.mode is not _STEP_TO_TRAPS:
         points.space.tracer.resume(tracee, plan, number)
-    elif step_to_traps(points.space, points.installer.pads, tracee, plan, number):
+    elif _step_to_traps(points.space, points.installer.pads, tracee, plan, number):
         tracee.signals.restore_mask()
         defer(thread, lambda _: hits.on_step(thread, thread.points.accesses.step_ended()))
     if tracee.signals.received:
@@ -123,3 +128,53 @@ def _take_signal(thread: LinuxThread) -> int:
     if number in STOP_SIGNALS:
         thread.process.expect_group_stop(True)
     return number
+
+
+def _step_to_traps(
+    space: AddressSpace, pads: Pads, tracee: Tracee, plan: Plan, number: int
+) -> bool:
+    """Step without the kernel's help. Return False if another stop came first, and is queued."""
+    if not any(map(space.is_shared_code, plan.targets)):
+        return _run_to_targets(space, tracee, plan, number)
+    # No trap may go into a shared mapping, so step through a detour, as far as its last jump.
+    copy = pads.detour(tracee.registers.pc)
+    if copy is None:
+        raise TargetError(f"cannot step in the shared mapping at {tracee.registers.pc:#x}")
+    tracee.registers.set_pc(copy)
+    while True:
+        targets = tracee.step_targets(tracee.code_ahead())
+        assert targets
+        if not pads.arena.overlaps(span(targets[0], 1)):
+            tracee.registers.set_pc(targets[0])
+            return True
+        if not _run_to_targets(space, tracee, plan._replace(targets=tuple(targets)), number):
+            return False
+        number = 0
+
+
+def _run_to_targets(space: AddressSpace, tracee: Tracee, plan: Plan, number: int) -> bool:
+    """This waits for the stop, because the traps would be in the way of other threads' steps."""
+    extra = [address for address in set(plan.targets) if not space.traps.within(address, 1)]
+    try:
+        for address in extra:
+            if space.memory.read(address, 1):  # If not, the thread will fault there.
+                space.traps.plant(address, space.arch.trap)
+        space.tracer.resume(tracee, plan, number)
+        return space.tracer.take_stop_if(tracee, lambda s: _has_arrived(tracee, s, plan.targets))
+    finally:
+        for address in filter(space.traps.planted.__contains__, extra):
+            with suppress(TargetError):
+                space.traps.lift(address)
+
+
+def _has_arrived(tracee: Tracee, status: Status, targets: Collection[int]) -> bool:
+    """It arrives by our trap, or by failing to fetch it. The program's own fault comes again."""
+    if status.event is not Event.SIGNAL:
+        return False
+    info, pc = ptrace.get_siginfo(tracee.tid), tracee.registers.pc
+    number, code = siginfo.number_and_code(info)
+    if number == SIGTRAP and (address := tracee.arch.trap_address(pc, code)) in targets:
+        tracee.registers.set_pc(address or pc)
+        return True
+    unfetched = number == SIGSEGV and siginfo.is_fault(info) and siginfo.fault_address(info) == pc
+    return unfetched and pc in targets

@@ -19,8 +19,7 @@ from stub.targets.linux.control.resuming import resume_threads
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.control.transitions import Transitions
 from stub.targets.linux.kernel import ptrace
-from stub.targets.linux.kernel.ptrace import ThreadGone
-from stub.targets.linux.kernel.status import Event, Status
+from stub.targets.linux.kernel.ptrace import Event, Status, ThreadGone
 from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.points.thread import ThreadPoints
 from stub.targets.linux.tracee import BORN, Mode, Plan, State, Tracee

@@ -20,7 +20,7 @@ from stub.targets.linux.control.inferiors import Inferiors
 from stub.targets.linux.control.process import LinuxProcess
 from stub.targets.linux.control.thread import CONTINUE, LinuxThread
 from stub.targets.linux.kernel import libc, procfs, ptrace
-from stub.targets.linux.kernel.status import Event, Status
+from stub.targets.linux.kernel.ptrace import Event, Status
 from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.tracee import State, Tracee
 
@@ -96,9 +96,8 @@ class Transitions:
     def _on_process_end(self, process: LinuxProcess, last: Tracee, status: Status) -> None:
         self._adopt_orphans(process, last)
         code, number = (status.value, 0) if status.event is Event.EXITED else (0, status.value)
-        self._reports.add_ending(
-            stops.ProcessEnded(ThreadId(process.pid, process.pid), code, number)
-        )
+        leader = ThreadId(process.pid, process.pid)
+        self._reports.add_ending(stops.ProcessEnded(leader, code, number))
         self._reports.note_idle(False)
         self._release_vfork_parent(process)
         for thread in list(self._inferiors.threads_of(process)):
@@ -208,9 +207,8 @@ class Transitions:
         child.process.descend_from(origin, parent.points if vfork else None)
         parent.points.lends_memory = shared
         if self._policy.vforks if vfork else self._policy.forks:
-            self._reports.add(
-                parent, stops.Spawned(parent.id, "vfork" if vfork else "fork", child.id)
-            )
+            birth = stops.Spawned(parent.id, "vfork" if vfork else "fork", child.id)
+            self._reports.add(parent, birth)
         else:
             self.unwanted.append(child.process)
 

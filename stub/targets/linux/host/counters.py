@@ -15,7 +15,6 @@ from stub.targets.api.activity import Count
 from stub.targets.linux.kernel import perf, procfs
 from stub.targets.linux.kernel.perf import HARDWARE, INHERIT, NOT_BY_FORKS, SOFTWARE, USER_MODE_ONLY
 
-_WITH_TIMES = 3
 _READING = struct.Struct("QQQ")
 Reader = Callable[[], int]
 
@@ -113,7 +112,9 @@ class _PerfCounter:
         try:
             for tid in tids:
                 with suppress(ProcessLookupError):
-                    self._descriptors.append(_open(event, tid, flags))
+                    self._descriptors.append(
+                        perf.open_counter(tid, event.type, event.config, flags)
+                    )
         except OSError:
             self.close()
             raise
@@ -126,10 +127,6 @@ class _PerfCounter:
     def close(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
-
-
-def _open(event: _Event, tid: int, flags: int) -> int:
-    return perf.open_counter(tid, event.type, event.config, _WITH_TIMES, flags)
 
 
 def _open_best(event: _Event, tids: Sequence[int]) -> tuple[_PerfCounter, str]:

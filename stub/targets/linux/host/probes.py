@@ -13,7 +13,7 @@ from stub.targets.arch.host import architecture_for, host_architecture
 from stub.targets.arch.triggers import Pool, Trigger, TriggerKind, TriggerModel
 from stub.targets.linux.host.permissions import explain_refusal
 from stub.targets.linux.kernel import libc, perf, ptrace
-from stub.targets.linux.kernel.status import Event
+from stub.targets.linux.kernel.ptrace import Event
 from stub.targets.linux.tracee import wait_for_child
 from stub.targets.linux.tracee.triggers import capacity
 

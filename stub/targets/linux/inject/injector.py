@@ -9,7 +9,7 @@ from stub.targets import TargetError
 from stub.targets.linux.inject.remote import CallFailed, RemoteSyscalls, Scratch
 from stub.targets.linux.inject.seccomp import Seccomp
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.kernel.status import Event
+from stub.targets.linux.kernel.ptrace import Event
 from stub.targets.linux.tracee import AddressSpace, State, Tracee
 
 _SEARCHED_FOR_SYSCALL = 1 << 22

@@ -8,7 +8,7 @@ from signal import SIGSTOP
 
 from stub.targets import TargetError
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.kernel.status import Event, Status
+from stub.targets.linux.kernel.ptrace import Event, Status
 from stub.targets.linux.tracee import AddressSpace, Call, State, Tracee
 from stub.targets.spans import span
 

@@ -10,9 +10,8 @@ from stub.targets.arch.host import host_architecture
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # A void pointer takes an int or bytes, and converts either quickly.
-_syscall = ctypes.CFUNCTYPE(ctypes.c_long, *[ctypes.c_void_p] * 7, use_errno=True)(
-    ("syscall", _libc)
-)
+_SYSCALL = ctypes.CFUNCTYPE(ctypes.c_long, *[ctypes.c_void_p] * 7, use_errno=True)
+_syscall = _SYSCALL(("syscall", _libc))
 _UNUSED = (0,) * 6
 
 

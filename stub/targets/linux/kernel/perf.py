@@ -12,7 +12,7 @@ from stub.targets.linux.kernel import libc, procfs
 HARDWARE, SOFTWARE, _BREAKPOINT = 0, 1, 5
 INHERIT, USER_MODE_ONLY, NOT_BY_FORKS = 1 << 1, 1 << 5 | 1 << 6, 1 << 35
 
-_CLOSE_ON_EXEC = 8
+_CLOSE_ON_EXEC, _WITH_TIMES = 8, 3
 _F_SETOWN_EX, _F_OWNER_TID = 15, 0
 # The type, size, config, period, read format, flags, wake-up count, and a trigger's three fields.
 _ATTRIBUTES = struct.Struct("IIQQ8xQQIIQQ")
@@ -23,8 +23,8 @@ def _open(tid: int, kind: int, *fields: int) -> int:
     return libc.syscall("perf_event_open", attributes, tid, -1, -1, _CLOSE_ON_EXEC)
 
 
-def open_counter(tid: int, kind: int, config: int, read_format: int, flags: int) -> int:
-    return _open(tid, kind, config, 0, read_format, flags, 0, 0, 0, 0)
+def open_counter(tid: int, kind: int, config: int, flags: int) -> int:
+    return _open(tid, kind, config, 0, _WITH_TIMES, flags, 0, 0, 0, 0)
 
 
 class PerfTrigger:

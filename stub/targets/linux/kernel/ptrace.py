@@ -1,4 +1,4 @@
-"""The ptrace requests that trapline uses. This is the only module that imports python-ptrace.
+"""ptrace's requests and wait statuses. This is the only module that imports python-ptrace.
 
 python-ptrace makes the calls and names what Linux 2.6 had. The later requests are added here. So
 is PTRACE_GETEVENTMSG, for which python-ptrace gives the kernel a buffer that is too small.
@@ -7,8 +7,12 @@ is PTRACE_GETEVENTMSG, for which python-ptrace gives the kernel a buffer that is
 import ctypes
 import errno
 import os
+import signal
 import struct
 from collections.abc import Iterator
+from enum import Enum, auto
+from functools import cache
+from typing import NamedTuple
 
 from ptrace.binding import func
 from ptrace.error import PtraceError
@@ -29,9 +33,6 @@ _USUAL_OPTIONS: int = (
     | func.PTRACE_O_TRACECLONE | func.PTRACE_O_TRACEVFORKDONE | TRACE_EXEC
 )  # fmt: skip
 
-EVENT_FORK, EVENT_VFORK = func.PTRACE_EVENT_FORK, func.PTRACE_EVENT_VFORK
-EVENT_CLONE, EVENT_EXEC = func.PTRACE_EVENT_CLONE, func.PTRACE_EVENT_EXEC
-EVENT_VFORK_DONE, EVENT_EXIT, EVENT_STOP = func.PTRACE_EVENT_VFORK_DONE, func.PTRACE_EVENT_EXIT, 128
 WALL: int = func.THREAD_TRACE_FLAGS
 
 SIGINFO_SIZE = 128
@@ -45,6 +46,49 @@ _iovec_address = ctypes.addressof(_iovec)
 _peek_arguments = ctypes.create_string_buffer(16)
 _SYSCALL_INFO = struct.Struct("8xQ8xq6Q")
 _U64 = struct.Struct("Q")
+
+
+class Event(Enum):
+    EXITED = auto()  # The value is the exit code.
+    KILLED = auto()  # The value is the signal.
+    SIGNAL = auto()  # The value is the signal.
+    SYSCALL = auto()
+    STOP = auto()  # The value is SIGTRAP, or the stop signal while the process is in a group-stop.
+    FORK = auto()
+    VFORK = auto()
+    CLONE = auto()
+    EXEC = auto()  # The tracer makes the value the id that the thread had before.
+    VFORK_DONE = auto()
+    EXITING = auto()  # The tracer makes the value the exit code, or -1 if the process is ending.
+    __hash__ = object.__hash__  # This is much quicker than the hash that Enum gives.
+
+
+class Status(NamedTuple):
+    event: Event
+    value: int = 0
+
+
+_PTRACE_EVENTS = {
+    func.PTRACE_EVENT_FORK: Event.FORK,
+    func.PTRACE_EVENT_VFORK: Event.VFORK,
+    func.PTRACE_EVENT_CLONE: Event.CLONE,
+    func.PTRACE_EVENT_EXEC: Event.EXEC,
+    func.PTRACE_EVENT_VFORK_DONE: Event.VFORK_DONE,
+    func.PTRACE_EVENT_EXIT: Event.EXITING,
+    128: Event.STOP,  # This is PTRACE_EVENT_STOP.
+}
+
+
+@cache
+def decode(status: int) -> Status:
+    if os.WIFEXITED(status):
+        return Status(Event.EXITED, os.WEXITSTATUS(status))
+    if os.WIFSIGNALED(status):
+        return Status(Event.KILLED, os.WTERMSIG(status))
+    number = os.WSTOPSIG(status)
+    if number == signal.SIGTRAP | 0x80:
+        return Status(Event.SYSCALL)
+    return Status(_PTRACE_EVENTS.get(status >> 16, Event.SIGNAL), number)
 
 
 class PtraceFailed(TargetError):

@@ -10,7 +10,7 @@ from stub.targets import TargetError
 from stub.targets.arch import Architecture
 from stub.targets.formats.maps import Region
 from stub.targets.linux.kernel import procfs
-from stub.targets.linux.kernel.memory import Memory
+from stub.targets.linux.kernel.procfs import Memory
 from stub.targets.linux.tracee.thread import Tracee
 from stub.targets.linux.tracee.tracer import Tracer
 from stub.targets.linux.tracee.traps import Traps

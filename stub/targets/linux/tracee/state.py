@@ -4,7 +4,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from stub.targets.linux.kernel import ptrace
-from stub.targets.linux.kernel.status import Event
+from stub.targets.linux.kernel.ptrace import Event
 
 
 class State(Enum):

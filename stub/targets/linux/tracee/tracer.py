@@ -15,8 +15,7 @@ from contextlib import suppress
 
 from stub.diagnostics import threads_log
 from stub.targets.linux.kernel import libc, procfs, ptrace, siginfo
-from stub.targets.linux.kernel.ptrace import WALL, ThreadGone
-from stub.targets.linux.kernel.status import Event, Status, decode
+from stub.targets.linux.kernel.ptrace import WALL, Event, Status, ThreadGone, decode
 from stub.targets.linux.tracee.state import AFTER_EVENT, AFTER_SYSCALL, BORN, SEIZED, Plan, State
 from stub.targets.linux.tracee.thread import Tracee
 

@@ -3,7 +3,7 @@
 from bisect import bisect_left, insort
 from typing import NamedTuple
 
-from stub.targets.linux.kernel.memory import Memory
+from stub.targets.linux.kernel.procfs import Memory
 
 _LONGEST = 8
 

@@ -14,8 +14,7 @@ from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.points.pads import NotYet
 from stub.targets.linux.points.record import Record, locate
-from stub.targets.linux.tracing.planning import TraceRecipe, check_fit_for_pad, recipe
-from stub.targets.linux.tracing.ring import Ring
+from stub.targets.linux.tracing.ring import Ring, TraceRecipe, check_fit_for_pad, recipe
 from stub.targets.tracing import Cause, Ending, Tally, Tracepoint, TracepointReport
 from stub.targets.tracing.experiment import Experiment
 
