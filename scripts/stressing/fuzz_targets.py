@@ -52,7 +52,6 @@ class _EmptyTarget:
         self.description = "empty"
         self.running = self.starting = self.timing = self.tracing = self.os_info = None
         self.processes: dict[int, object] = {}
-        self.find_thread = lambda *_: None
         self.threads = self.standing_stops = lambda *_: ()
 
     def __getattr__(self, name: str) -> object:

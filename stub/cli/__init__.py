@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
-from stub import diagnostics
+from stub import __version__, diagnostics
 from stub.cli.meaning import inquiry_from, settings_from
 from stub.cli.options import build_parser
 from stub.server.access import split_list
 from stub.server.address import StdioAddress
 from stub.server.front import Front, run_behind_front
 from stub.server.settings import Inquiry, Settings
+from stub.targets import TargetError
 
 
 def _start_logging(options: argparse.Namespace) -> None:
@@ -28,6 +29,23 @@ def _start_logging(options: argparse.Namespace) -> None:
             diagnostics.warn(f"cannot write to '{path}': {error.strerror}; logging to stderr")
 
 
+def _check() -> int:
+    """Print what the kernel allows. Return 0 if it allows ptrace, which has no substitute."""
+    from stub.targets.linux.host.probes import survey
+
+    try:
+        findings = survey()
+    except (TargetError, OSError) as error:
+        diagnostics.warn(str(error))
+        return 1
+    system = os.uname()
+    print(f"trapline {__version__} on Linux {system.release}, {system.machine}")
+    width = max(len(finding.name) for finding in findings)
+    for name, works, detail in findings:
+        print(f"{name:<{width}}  {'yes' if works else 'no':<3}  {detail}")
+    return 0 if findings[0].works else 1
+
+
 def configure(arguments: Sequence[str]) -> Settings | Inquiry:
     """Read a command line and apply its debug switches. Exit with status 1 if it is wrong."""
     parser = build_parser()
@@ -39,9 +57,7 @@ def configure(arguments: Sequence[str]) -> Settings | Inquiry:
         if options.check:
             if operands:
                 raise ValueError(f"--check debugs nothing, so it has no use for '{operands[0]}'")
-            from stub.server.check import check
-
-            sys.exit(check())
+            sys.exit(_check())
         settings = (inquiry_from if options.monitor else settings_from)(options, operands)
         _start_logging(options)
     except ValueError as error:

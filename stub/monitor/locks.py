@@ -27,7 +27,7 @@ class Wait(NamedTuple):
 
 def futex_wait(memory: Memory, call: BlockedCall, tids: Mapping[int, int]) -> Wait | None:
     """Work out what a futex call waits for. The keys of `tids` are the program's thread ids."""
-    if not (call.is_futex and call.arguments):
+    if not (call.name in ("futex", "futex_time64") and call.arguments):
         return None
     address, flags, value, timeout = call.arguments[:4]
     operation, value, timed = flags & futex.OPERATION, value & 0xFFFFFFFF, bool(timeout)

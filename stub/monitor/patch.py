@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager
 
 from stub.monitor.command import Command, CommandError, Context, Report, listing
 from stub.targets.api.target import refuse
-from stub.targets.patching import Choice, Stopped
-from stub.targets.patching.ledger import read_ledger
+from stub.targets.patching import Choice, Stopped, ledger
 
 _MOST_FUNCTIONS = 1000
 _HEADINGS = ("Function", "Old", "New", "Jump", "Library")
@@ -63,7 +62,7 @@ def _revert(context: Context, arguments: str) -> Report:
 
 def _list(context: Context, _: str) -> Report:
     process, rows = context.process, []
-    for patch in read_ledger(process.regions(), process.read_memory).patches:
+    for patch in ledger.read_ledger(process.regions(), process.read_memory).patches:
         route = "trampoline" if patch.trampoline else "direct"
         jump = route if patch.is_in_place(process.read_memory) else "gone"
         old, new = f"{patch.address:#x}", f"{patch.replacement[0].start:#x}"

@@ -127,22 +127,19 @@ class Client:
 
     def thread(self, pattern: ThreadId | None = None) -> Thread:
         pattern = pattern or self.selected
-        thread = self.target.find_thread(pattern)
-        if thread is None:
-            known = self.target.processes and pattern.tid > 0
-            raise BadPacket(f"there is no thread {pattern.tid}" if known else "nothing is running")
-        return thread
+        if threads := self.target.threads(pattern):
+            return threads[0]
+        known = self.target.processes and pattern.tid > 0
+        raise BadPacket(f"there is no thread {pattern.tid}" if known else "nothing is running")
 
     def process(self) -> Process:
         """The selected thread's process, even if that thread has exited."""
         return self.target.processes.get(self.selected.pid) or self.any_thread().process
 
     def any_thread(self) -> Thread:
-        return (
-            self.target.find_thread(self.selected)
-            or self.target.find_thread(ThreadId(self.selected.pid, ALL))
-            or self.thread(ANY_THREAD)
-        )
+        threads, pid = self.target.threads, self.selected.pid
+        found = threads(self.selected) or threads(ThreadId(pid, ALL))
+        return found[0] if found else self.thread(ANY_THREAD)
 
     def reads_description_of(self, arch: Architecture) -> bool:
         return self.dialect.offers_xml or not arch.register_file.described_on_offer

@@ -1,7 +1,7 @@
 """Resuming and interrupting threads, and asking why they stopped."""
 
 from collections import deque
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from stub.rsp.client import Client
 from stub.rsp.signals import parse_signal, parse_signal_set
@@ -66,25 +66,17 @@ def _unseen_threads(client: Client) -> list[ThreadId]:
     return [stop.thread for stop in unseen] + children
 
 
-def _resume_selected(
-    motion: Motion, with_signal: bool, client: Client, arguments: bytes
-) -> bytes | None:
-    signal, _, address = arguments.partition(b";") if with_signal else (b"0", b"", arguments)
+def resume_selected(letter: bytes, client: Client, arguments: bytes) -> bytes | None:
+    signal, _, address = arguments.partition(b";") if letter.isupper() else (b"0", b"", arguments)
     alone = client.selected_to_run.tid > 0
     thread = client.thread(client.selected_to_run) if alone else client.any_thread()
-    actions = [Action(thread.id, motion, parse_signal(signal))]
+    actions = [Action(thread.id, _MOTIONS[letter.lower()], parse_signal(signal))]
     if address:
         arch = thread.process.arch
         pc = number(address) % (1 << 8 * arch.pc.size)
         writing = thread.writing or refuse(client.target, "write registers")
         writing.write_register(arch.pc, pc.to_bytes(arch.pc.size, arch.byte_order))
     return _resume(client, actions if alone else [*actions, Action(EVERY_THREAD, Motion.CONTINUE)])
-
-
-go = partial(_resume_selected, Motion.CONTINUE, False)
-go_with_signal = partial(_resume_selected, Motion.CONTINUE, True)
-step = partial(_resume_selected, Motion.STEP, False)
-step_with_signal = partial(_resume_selected, Motion.STEP, True)
 
 
 def interrupt(client: Client, _: bytes) -> bytes:

@@ -46,10 +46,8 @@ class Decoder:
         self._ready: bytes | None = None
 
     def feed(self, data: bytes) -> None:
-        if self._buffer or self._ready is not None:
-            self._buffer += data
-        elif (ready := self._familiar.get(data)) is not None:
-            self._ready = ready
+        if not self._buffer and self._ready is None and data in self._familiar:
+            self._ready = self._familiar[data]
         else:
             self._buffer += data
 
@@ -111,8 +109,6 @@ def checksum(data: bytes) -> int:
 
 def frame(payload: bytes, lead: bytes = b"$") -> bytes:
     """Make a packet of an escaped payload. For a notification, `lead` is `%`."""
-    if len(payload) <= _ADLER_EXACT:
-        return lead + payload + _CHECKSUMS[adler32(payload, 0) & 0xFF]
     if len(payload) > _ADLER_EXACT * 2:
         payload = compress(payload)
     return b"".join((lead, payload, _CHECKSUMS[checksum(payload)]))

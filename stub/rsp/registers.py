@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from stub.rsp.client import Client
 from stub.rsp.syntax import OK, BadPacket, fields, hex_bytes, number
-from stub.targets.api.target import Thread, refuse
+from stub.targets.api.target import refuse
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 
@@ -13,13 +13,6 @@ from stub.targets.arch.registers import Register
 def known_registers(client: Client, arch: Architecture) -> Sequence[Register]:
     file = arch.register_file
     return file.registers if client.reads_description_of(arch) else file.assumed_registers
-
-
-def _numbered(thread: Thread, text: bytes) -> Register:
-    registers, index = thread.process.arch.register_file.registers, number(text)
-    if index >= len(registers):
-        raise BadPacket(f"there is no register {index}")
-    return registers[index]
 
 
 def read_all(client: Client, _: bytes) -> bytes:
@@ -42,13 +35,14 @@ def write_all(client: Client, arguments: bytes) -> bytes:
 
 def read_one(client: Client, arguments: bytes) -> bytes:
     thread = client.thread()
-    return hexlify(thread.read_registers([_numbered(thread, arguments)])[0])
+    register = thread.process.arch.register_file.numbered(number(arguments))
+    return hexlify(thread.read_registers([register])[0])
 
 
 def write_one(client: Client, arguments: bytes) -> bytes:
     thread = client.thread()
     which, text = fields(arguments, b"=", 2)
-    register, value = _numbered(thread, which), hex_bytes(text)
+    register, value = thread.process.arch.register_file.numbered(number(which)), hex_bytes(text)
     if len(value) != register.size:
         raise BadPacket(f"{register.name} takes {register.size} bytes, not {len(value)}")
     (thread.writing or refuse(client.target, "write registers")).write_register(register, value)

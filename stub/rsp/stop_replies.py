@@ -34,7 +34,7 @@ def stop_reply(client: Client, stop: stops.Stop) -> bytes:
     disabled = client.server.disabled_packets
     if "T" in disabled:
         return b"S%02x" % number
-    thread = client.target.find_thread(stop.thread)
+    thread = next(iter(client.target.threads(stop.thread)), None)
     named = b"" if "Tthread" in disabled else b"thread:%b;" % client.thread_text(stop.thread)
     if client.dialect.is_lldb and thread:
         named += b"hexname:%b;" % hexlify(thread.name_and_core()[0])

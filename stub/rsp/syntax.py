@@ -9,7 +9,6 @@ OK = b"OK"
 UNSUPPORTED = b""
 
 _NUMBER = re.compile(rb"[0-9a-fA-F]{1,32}")
-_NUMBERS = re.compile(rb"[0-9a-fA-F]{1,16}(?:,[0-9a-fA-F]{1,16})*")
 
 
 class BadPacket(Exception):
@@ -35,8 +34,6 @@ def fields(text: bytes, separator: bytes, count: int) -> list[bytes]:
 
 
 def numbers(text: bytes, count: int) -> list[int]:
-    if text.count(b",") == count - 1 and _NUMBERS.fullmatch(text):
-        return [int(part, 16) for part in text.split(b",")]
     return [number(part) for part in fields(text, b",", count)]
 
 

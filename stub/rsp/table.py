@@ -1,6 +1,7 @@
 """The one table from packet names to handlers. qSupported is computed from it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from stub.rsp import (
@@ -85,10 +86,10 @@ _PACKETS: dict[bytes, Entry] = {
     b"?": Entry(execution.why_stopped),
     b"vCont?": Entry(execution.list_actions, (b"vContSupported+",), switch="vCont"),
     b"vCont": Entry(execution.resume, shows_errors=True, switch="vCont"),
-    b"c": Entry(execution.go),
-    b"C": Entry(execution.go_with_signal),
-    b"s": Entry(execution.step),
-    b"S": Entry(execution.step_with_signal),
+    b"c": Entry(partial(execution.resume_selected, b"c")),
+    b"C": Entry(partial(execution.resume_selected, b"C")),
+    b"s": Entry(partial(execution.resume_selected, b"s")),
+    b"S": Entry(partial(execution.resume_selected, b"S")),
     b"vCtrlC": Entry(execution.interrupt),
     b"vStopped": Entry(execution.next_notification),
     **_announced(b"QPassSignals", execution.pass_signals),

@@ -27,6 +27,8 @@ from stub.targets.api.target import Target, refuse
 from stub.targets.linux.options import Options
 from stub.targets.linux.target import LinuxTarget
 
+_Clients = trio.MemoryReceiveChannel[Connection]
+
 
 def serve(settings: Settings, front: Front) -> int:
     """Return trapline's exit status, which does not depend on the program's."""
@@ -126,7 +128,7 @@ class _Service:
         await self._outlast_first_child()
         scope.cancel()
 
-    async def _serve_clients(self, clients: trio.MemoryReceiveChannel[Connection]) -> None:
+    async def _serve_clients(self, clients: _Clients) -> None:
         self._endpoint.announce()
         while connection := await self._next_client(clients):
             with closing(connection):
@@ -141,9 +143,7 @@ class _Service:
     def _is_idle(self) -> bool:
         return not (self._target.processes or self._stays_without_processes)
 
-    async def _next_client(
-        self, clients: trio.MemoryReceiveChannel[Connection]
-    ) -> Connection | None:
+    async def _next_client(self, clients: _Clients) -> Connection | None:
         connection = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._tend_processes, nursery.cancel_scope)

@@ -70,9 +70,7 @@ class SocketEndpoint(Endpoint):
                 listener.setblocking(False)
                 nursery.start_soon(self._accept, listener, nursery, channel)
 
-    async def _accept(
-        self, listener: socket.socket, nursery: trio.Nursery, channel: Channel
-    ) -> None:
+    async def _accept(self, listener: socket.socket, tasks: trio.Nursery, channel: Channel) -> None:
         while not self.closed:
             await trio.lowlevel.wait_readable(listener)
             try:
@@ -81,7 +79,7 @@ class SocketEndpoint(Endpoint):
                 event_loop_log.debug("accept failed: %s", error)
                 await trio.sleep(_ACCEPT_PAUSE_SECONDS)
             else:
-                nursery.start_soon(self._vet, client, channel)
+                tasks.start_soon(self._vet, client, channel)
 
     async def _vet(self, client: socket.socket, channel: Channel) -> None:
         # An OSError here ends this one connection: most often its peer has reset it.

@@ -1,5 +1,6 @@
 """Processes whose output a test can wait for."""
 
+import codecs
 import os
 import re
 import select
@@ -26,12 +27,14 @@ class Child:
         self.pid = self.process.pid
         self.output = ""
         self._seen = 0
+        # gdb can write a character's bytes one at a time, so a read may end inside one.
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def _read(self, deadline):
         ready, _, _ = select.select([self.process.stdout], [], [], max(0, deadline - time.time()))
         assert ready, f"timed out; the output so far:\n{self.output}"
         data = os.read(self.process.stdout.fileno(), 1 << 16)
-        self.output += data.decode(errors="replace")
+        self.output += self._decoder.decode(data)
         return data
 
     def expect(self, pattern, timeout=TIMEOUT):

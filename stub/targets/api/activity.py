@@ -19,10 +19,6 @@ class BlockedCall(NamedTuple):
     def numbered(cls, arch: Architecture, number: int, arguments: tuple[int, ...]) -> "BlockedCall":
         return cls(arch.syscalls.names.get(number, f"syscall_{number}"), arguments)
 
-    @property
-    def is_futex(self) -> bool:
-        return self.name in ("futex", "futex_time64")
-
 
 class Usage(NamedTuple):
     """A thread's life in seconds, less the time for which the debugger has held it."""

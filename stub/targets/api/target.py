@@ -107,9 +107,6 @@ class Target(Protocol):
     def detach(self, pid: int) -> None: ...
     def kill(self, pid: int) -> None: ...
 
-    def find_thread(self, pattern: ThreadId) -> Thread | None:
-        """The first live thread that matches."""
-
     def files(self, pid: int) -> FileSystem:
         """The file system of a process, or trapline's own for pid 0."""
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+from stub.targets import TargetError
+
 NT_PRSTATUS = 1
 NT_PRFPREG = 2
 
@@ -109,3 +111,8 @@ class RegisterFile:
     @cached_property
     def by_name(self) -> dict[str, Register]:
         return {register.name: register for register in self.registers}
+
+    def numbered(self, number: int) -> Register:
+        if number >= len(self.registers):
+            raise TargetError(f"there is no register {number}")
+        return self.registers[number]

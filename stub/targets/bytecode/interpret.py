@@ -6,10 +6,9 @@ from functools import lru_cache, partial
 from typing import cast
 
 from stub.targets.bits import low_bits, signed
-from stub.targets.bytecode import BytecodeError, Machine, TraceMachine, fetch
+from stub.targets.bytecode import BytecodeError, Machine, TraceMachine, fetch, printf
 from stub.targets.bytecode.decode import Instruction, Program
 from stub.targets.bytecode.opcodes import CONSTANT_SIZES, REFERENCE_SIZES, Op
-from stub.targets.bytecode.printf import render
 
 MAX_STEPS = 100_000
 
@@ -125,7 +124,7 @@ def _printf(instruction: Instruction) -> _Step:
     def step(stack: list[int], machine: Machine) -> None:
         del stack[-2:]  # a function and a channel, which a stub is free to ignore
         arguments = [stack.pop() for _ in range(instruction.operand)]
-        machine.output(render(instruction.format, arguments, machine))
+        machine.output(printf.render(instruction.format, arguments, machine))
 
     return step
 

@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -25,9 +25,7 @@ from stub.targets.loader.memory import AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR, Mem
 class CoreFiles:
     """The pid may belong to another process by now, so its real /proc is never shown."""
 
-    def __init__(
-        self, pid: int, executable: bytes, proc: Mapping[bytes, Callable[[], bytes]]
-    ) -> None:
+    def __init__(self, pid: int, executable: bytes, proc: dict[bytes, Callable[[], bytes]]) -> None:
         self._proc_path = re.compile(rb"/+proc/+(?:%d|self)(?:/+task/+\d+)?(?:/+|$)(.*)" % pid)
         self._executable = executable
         self._proc = proc
@@ -128,7 +126,7 @@ class CoreProcess:
     def _program_break(self) -> int:
         """A core does not record the break, so read glibc's copy. Return 0 if that is not found."""
         memory = Memory(self)
-        libcs = (f for f in loaded_files(memory) if os.path.basename(f.name).startswith(b"libc.so"))
+        libcs = [f for f in loaded_files(memory) if os.path.basename(f.name).startswith(b"libc.so")]
         with suppress(TargetError):
             if found := first_export(memory, libcs, "__curbrk"):
                 return memory.word(found[1].address)

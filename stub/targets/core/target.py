@@ -32,9 +32,6 @@ class CoreTarget:
         found = [threads.get(pattern.tid)] if pattern.tid > 0 else threads.values()
         return [thread for thread in found if thread and pattern.matches(thread.id)]
 
-    def find_thread(self, pattern: ThreadId) -> CoreThread | None:
-        return next(iter(self.threads(pattern)), None)
-
     def files(self, pid: int) -> FileSystem:
         return self._process.files
 

@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import compress, count
 from typing import NamedTuple
 
-from stub.targets.elf import BadElf, Reader, read_part
-from stub.targets.elf.headers import Header, notes
+from stub.targets.elf import BadElf, Reader, headers, read_part
 
 STT_FUNC, STT_GNU_IFUNC = 2, 10
 
@@ -50,7 +49,7 @@ class _Section(NamedTuple):
 class Sections:
     """Addresses are not relocated. A file can run with damaged sections, so expect BadElf."""
 
-    def __init__(self, read: Reader, header: Header) -> None:
+    def __init__(self, read: Reader, header: headers.Header) -> None:
         self._read = read
         self._header = header
         layout = _SECTION_LAYOUTS[header.word_size]
@@ -73,7 +72,7 @@ class Sections:
         word, titles = self._header.word_size, self._data(self._header.section_names_index)
         for index, section in enumerate(self._all):
             if titles.startswith(b".note.stapsdt\0", section.name):
-                for _, kind, note in notes(self._data(index)):
+                for _, kind, note in headers.notes(self._data(index)):
                     if kind == _NT_STAPSDT:
                         name = b":".join(note[3 * word :].split(b"\0")[:2])
                         yield name, int.from_bytes(note[:word], "little")

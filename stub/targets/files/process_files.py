@@ -90,17 +90,15 @@ class ProcessFiles:
             return os.stat(place.name, dir_fd=place.directory, follow_symlinks=place.follow)
 
     def readlink(self, path: bytes) -> bytes:
-        with self._locate(path) as place:
+        with self._locate(path, follow=False, as_mapped=False) as place:
             return os.readlink(place.name, dir_fd=place.directory)
 
     def unlink(self, path: bytes) -> None:
-        with self._locate(path) as place:
+        with self._locate(path, follow=False, as_mapped=False) as place:
             os.unlink(place.name, dir_fd=place.directory)
 
     @contextmanager
-    def _locate(
-        self, path: bytes, follow: bool = False, as_mapped: bool = False
-    ) -> Iterator[_Place]:
+    def _locate(self, path: bytes, follow: bool, as_mapped: bool) -> Iterator[_Place]:
         with _as_os_error(), ExitStack() as held:
             view = self._view
             yield view.locate(path, follow, as_mapped, held) if view else _Place(path, follow)

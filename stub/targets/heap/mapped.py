@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from mmap import PROT_READ
 
 from stub.targets.formats.maps import Region
-from stub.targets.heap import Progress
-from stub.targets.heap.arenas import Parameters
+from stub.targets.heap import Progress, arenas
 from stub.targets.heap.damage import Damage, Kind, bad_header
 from stub.targets.heap.layout import FLAGS, MAPPED, HeapMemory, align
 from stub.targets.heap.segments import Segment
@@ -27,7 +26,7 @@ def unclaimed(memory: HeapMemory, segments: Sequence[Segment]) -> list[range]:
 
 
 def find_mapped(
-    memory: HeapMemory, parameters: Parameters, spans: list[range], progress: Progress
+    memory: HeapMemory, parameters: arenas.Parameters, spans: list[range], progress: Progress
 ) -> list[Segment]:
     """Look at the start of each page, until malloc's count and total are both met."""
     found: list[Segment] = []
@@ -82,7 +81,7 @@ def _mapping_size(memory: HeapMemory, page: int, block: int) -> int:
 
 
 def check_mapped(
-    memory: HeapMemory, parameters: Parameters, segments: Sequence[Segment]
+    memory: HeapMemory, parameters: arenas.Parameters, segments: Sequence[Segment]
 ) -> list[Damage]:
     """Compare with malloc's own count. Extra blocks are not damage, only data like a header."""
     mapped = {segment.end: segment for segment in segments if segment.arena is None}

@@ -8,14 +8,10 @@ from typing import NamedTuple
 
 from stub.targets import TargetError
 from stub.targets.api.target import Process, Thread
-from stub.targets.heap import Progress
+from stub.targets.heap import Progress, arenas, layout, library
 from stub.targets.heap.activity import Activity
-from stub.targets.heap.arenas import Arena, find_arenas
-from stub.targets.heap.caches import find_caches
 from stub.targets.heap.damage import MOST_DAMAGE, Damage, Kind
-from stub.targets.heap.layout import HeapMemory, align
-from stub.targets.heap.library import Libc
-from stub.targets.heap.lists import FreeLists, single_link
+from stub.targets.heap.lists import FreeLists, find_caches, single_link
 from stub.targets.heap.mapped import check_mapped, find_mapped, unclaimed
 from stub.targets.heap.segments import Blocks, Segment, main_segment, thread_segments
 from stub.targets.heap.walk import MissingMemory, Walk
@@ -34,11 +30,11 @@ class Survey:
     """All threads of the process must be stopped."""
 
     def __init__(self, process: Process, threads: Sequence[Thread], progress: Progress) -> None:
-        self.memory = memory = HeapMemory(process)
+        self.memory = memory = layout.HeapMemory(process)
         self.threads = threads
-        self.libc = Libc(memory)
+        self.libc = library.Libc(memory)
         self.activity = Activity(memory, self.libc, threads)
-        self.arenas, self._parameters = find_arenas(memory, self.libc)
+        self.arenas, self._parameters = arenas.find_arenas(memory, self.libc)
         self._progress = progress
         self._segments: list[Segment] = []
         self._walked = 0
@@ -113,23 +109,23 @@ class Survey:
                 for piece in self._further_pieces(main):
                     self._walk(main, piece)
 
-    def _further_pieces(self, main: Arena) -> Iterator[Segment]:
+    def _further_pieces(self, main: arenas.Arena) -> Iterator[Segment]:
         """The mappings that the main arena has taken because `brk` failed. Nothing lists them."""
         memory = self.memory
         for span in unclaimed(memory, self._segments):
             start, end = span.start, span.stop
-            while (start := align(start, memory.page_size)) < end:
+            while (start := layout.align(start, memory.page_size)) < end:
                 found = sum(s.end - s.start for s in self._segments if s.arena is main)
                 if found >= main.system_bytes - memory.page_size:
                     return
-                piece = Segment(main, start, align(start + memory.header_size), end, end)
+                piece = Segment(main, start, layout.align(start + memory.header_size), end, end)
                 if not memory.peek(start) and Walk(memory, main, piece).starts_blocks(piece.first):
                     yield piece
                     start = piece.end
                 else:
                     start += 1
 
-    def _walk(self, arena: Arena, segment: Segment) -> None:
+    def _walk(self, arena: arenas.Arena, segment: Segment) -> None:
         total = sum(each.system_bytes for each in self.arenas)
         try:
             Walk(self.memory, arena, segment).run(

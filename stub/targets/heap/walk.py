@@ -6,18 +6,16 @@ Every step moves forward, so the walk ends whatever the heap holds.
 from collections.abc import Callable
 
 from stub.targets import TargetError
-from stub.targets.heap import layout
-from stub.targets.heap.arenas import Arena
+from stub.targets.heap import arenas, layout, segments
 from stub.targets.heap.damage import MOST_DAMAGE, Kind, bad_header, bad_word
 from stub.targets.heap.layout import ALIGNMENT, FLAGS, PREVIOUS_IN_USE, WINDOW, HeapMemory
-from stub.targets.heap.segments import Segment
 
 # This many valid headers in a row are taken for blocks, and not for the program's data.
 _CONVINCING_RUN = 3
 
 
 class Walk:
-    def __init__(self, memory: HeapMemory, arena: Arena, segment: Segment) -> None:
+    def __init__(self, memory: HeapMemory, arena: arenas.Arena, segment: segments.Segment) -> None:
         self._memory = memory
         self._arena = arena
         self._segment = segment

@@ -13,13 +13,10 @@ from stub.targets.api.stops import Stop
 from stub.targets.api.target import FileSystem, Process, Thread
 from stub.targets.arch.host import host_architecture
 from stub.targets.files.process_files import ProcessFiles
-from stub.targets.linux.control import attaching
+from stub.targets.linux.control import attaching, launching, run_control
 from stub.targets.linux.control.inferiors import Inferiors
-from stub.targets.linux.control.launching import Launcher
 from stub.targets.linux.control.process import LinuxProcess
-from stub.targets.linux.control.run_control import RunControl
 from stub.targets.linux.control.scheduler import Scheduler
-from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.host import usage
 from stub.targets.linux.options import Options
 from stub.targets.linux.tracee import State
@@ -35,25 +32,19 @@ class LinuxTarget:
         host_architecture()  # This refuses an unsupported CPU before anything is started.
         self.policy = Policy()
         self.running = self.starting = self.timing = self.patching = self.os_info = self
-        self._launcher = Launcher(options.program_output_fd, options.terminal_owner)
+        self._launcher = launching.Launcher(options.program_output_fd, options.terminal_owner)
         self._inferiors = Inferiors(options, self.policy)
         self._scheduler = Scheduler(self._inferiors, self.policy)
-        self._control = RunControl(self._inferiors, self._scheduler, self.policy)
+        self._control = run_control.RunControl(self._inferiors, self._scheduler, self.policy)
         self.tracing = LinuxTracing(self._inferiors, self._scheduler)
         self.processes: Mapping[int, LinuxProcess] = self._inferiors.processes
+        self.threads = self._inferiors.matching
         self.wakeup_fd = self._inferiors.tracer.wakeup_fd
         self.interrupt = self._control.interrupt
         self.advance = self._control.advance
         self.next_stop = self._control.next_stop
         self.standing_stops = self._control.standing_stops
         self.forget_client()
-
-    def threads(self, pattern: ThreadId = EVERY_THREAD) -> Sequence[LinuxThread]:
-        return self._inferiors.matching(pattern)
-
-    def find_thread(self, pattern: ThreadId) -> LinuxThread | None:
-        found = self._inferiors.matching(pattern)
-        return found[0] if found else None
 
     def _process(self, pid: int) -> LinuxProcess:
         if pid not in self.processes:
@@ -108,10 +99,9 @@ class LinuxTarget:
         return bool(self.processes) or self._inferiors.reports.has_endings
 
     def usage(self, thread: ThreadId) -> Usage | None:
-        found = self.find_thread(thread)
-        if found is None:
-            return None
-        return usage.usage(found.tracee, found.blocked_call(), found.process.attached)
+        for found in self.threads(thread):
+            return usage.usage(found.tracee, found.blocked_call(), found.process.attached)
+        return None
 
     def sample_waits(self) -> bool:
         usage.sample_some(running := self._inferiors.tracer.running)

@@ -5,17 +5,11 @@ from typing import NamedTuple
 
 from stub.targets import TargetError
 from stub.targets.elf import BadElf, headers
-from stub.targets.elf.headers import PT_DYNAMIC, PT_LOAD, PT_PHDR, Header
 from stub.targets.formats.maps import Region
 from stub.targets.loader.memory import AT_ENTRY, AT_PAGESZ, AT_PHDR, AT_PHNUM, Memory, read_auxv
 from stub.targets.spans import holding
 
-DT_HASH = 4
-DT_STRTAB = 5
-DT_SYMTAB = 6
-DT_SONAME = 14
-DT_DEBUG = 21
-DT_GNU_HASH = 0x6FFFFEF5
+DT_HASH, DT_STRTAB, DT_SYMTAB, DT_SONAME, DT_DEBUG, DT_GNU_HASH = 4, 5, 6, 14, 21, 0x6FFFFEF5
 
 _MAX_DYNAMIC_SIZE = 16384
 
@@ -34,8 +28,8 @@ def main_image(memory: Memory) -> Image:
         raise TargetError("the process has no auxiliary vector")
     table = auxv[AT_PHDR]
     segments = _segments(memory, table, auxv[AT_PHNUM])
-    if PT_PHDR in segments:
-        return _relocate(memory, segments, table - segments[PT_PHDR])
+    if headers.PT_PHDR in segments:
+        return _relocate(memory, segments, table - segments[headers.PT_PHDR])
     header = _read_header(memory, table - table % auxv[AT_PAGESZ])
     return _relocate(memory, segments, auxv[AT_ENTRY] - header.entry)
 
@@ -53,7 +47,7 @@ def image_at(memory: Memory, regions: Sequence[Region], address: int) -> Image:
     start = max(starts)
     header = _read_header(memory, start)
     segments = _segments(memory, start + header.segments_offset, header.segment_count)
-    return _relocate(memory, segments, start - segments.get(PT_LOAD, 0))
+    return _relocate(memory, segments, start - segments.get(headers.PT_LOAD, 0))
 
 
 def dynamic_entries(memory: Memory, address: int) -> dict[int, int]:
@@ -62,7 +56,7 @@ def dynamic_entries(memory: Memory, address: int) -> dict[int, int]:
 
 def debug_slot(memory: Memory, image: Image) -> int | None:
     """The address of the DT_DEBUG value, which the loader points at the first `r_debug`."""
-    if (address := image.segments.get(PT_DYNAMIC)) is None:
+    if (address := image.segments.get(headers.PT_DYNAMIC)) is None:
         return None
     for entry in range(address, address + _MAX_DYNAMIC_SIZE, 2 * memory.word_size):
         found = memory.word(entry)
@@ -71,7 +65,7 @@ def debug_slot(memory: Memory, image: Image) -> int | None:
     return None
 
 
-def _read_header(memory: Memory, address: int) -> Header:
+def _read_header(memory: Memory, address: int) -> headers.Header:
     try:
         return headers.read_header(lambda offset, length: memory.read(address + offset, length))
     except BadElf:

@@ -1,6 +1,6 @@
 """The loader's lists of loaded files, and the `struct r_debug` that leads a debugger to each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -98,9 +98,7 @@ def loaded_files(memory: Memory) -> list[Library]:
     return list(files.values())
 
 
-def first_export(
-    memory: Memory, files: Iterable[Library], name: str
-) -> tuple[Library, Symbol] | None:
+def first_export(memory: Memory, files: list[Library], name: str) -> tuple[Library, Symbol] | None:
     """Find the definition that callers get, skipping any file whose tables cannot be read."""
     for file in files:
         with suppress(TargetError):

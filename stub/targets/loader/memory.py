@@ -9,13 +9,7 @@ from stub.targets.api.target import Process
 _PATH_MAX = 4096
 
 # Types in the auxiliary vector, which is what the kernel told a program about itself at exec.
-AT_PHDR = 3
-AT_PHNUM = 5
-AT_PAGESZ = 6
-AT_BASE = 7
-AT_ENTRY = 9
-AT_RANDOM = 25
-AT_SYSINFO_EHDR = 33
+AT_PHDR, AT_PHNUM, AT_PAGESZ, AT_BASE, AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR = 3, 5, 6, 7, 9, 25, 33
 
 
 class Memory:

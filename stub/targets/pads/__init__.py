@@ -5,7 +5,7 @@ from functools import partial
 
 from stub.targets.arch import Architecture
 from stub.targets.arch.pads import Site
-from stub.targets.bytecode.decode import Program
+from stub.targets.bytecode.decode import Program, decode
 from stub.targets.pads.collecting import Collecting
 from stub.targets.pads.conditions import compile_conditions
 from stub.targets.pads.recorder import REGISTERS_NEEDED
@@ -27,3 +27,13 @@ def examine_plan(arch: Architecture, address: int, code: bytes, plan: Plan) -> S
     collecting = Collecting(plan)
     work = Work(collecting.programs, collecting.compile, REGISTERS_NEEDED, has_effects=True)
     return pad_site(arch, address, code, work)
+
+
+def examine_recipe(
+    arch: Architecture, address: int, code: bytes, recipe: tuple[bytes, ...] | Plan | None
+) -> Site:
+    if isinstance(recipe, tuple):
+        return examine(arch, address, code, [decode(each) for each in recipe])
+    if isinstance(recipe, Plan):
+        return examine_plan(arch, address, code, recipe)
+    return examine_detour(arch, address, code)

@@ -9,9 +9,8 @@ from typing import cast
 
 from stub.targets.arch.pads import NoPad
 from stub.targets.arch.pads.listing import Label
-from stub.targets.bytecode import BytecodeError, Machine, opcodes
+from stub.targets.bytecode import BytecodeError, Machine, interpret, opcodes
 from stub.targets.bytecode.decode import Instruction, Program
-from stub.targets.bytecode.interpret import evaluate
 from stub.targets.bytecode.opcodes import BINARY, DIVISIONS, JUMPS, SHAPES, SHIFTS, Op
 from stub.targets.pads.frame import Frame
 
@@ -76,7 +75,7 @@ class ConditionCompiler:
         pushes = (Instruction(Op.CONST64, v or 0, n) for n, v in enumerate(self._stack[-count:]))
         program = Program((*pushes, instruction, Instruction(Op.END, 0, 1)), count)
         with suppress(BytecodeError):
-            self._stack[-count:] = [evaluate(program, cast(Machine, None))]
+            self._stack[-count:] = [interpret.evaluate(program, cast(Machine, None))]
             return True
         return False
 

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from stub.targets.arch import Architecture
-from stub.targets.arch.pads import NoPad, Origin
-from stub.targets.arch.pads.backend import Emitter
+from stub.targets.arch.pads import NoPad, Origin, backend
 
 _WORD = 8
 _STACK_ALIGNMENT = 16
@@ -13,7 +12,7 @@ _STACK_ALIGNMENT = 16
 class Frame:
     """It lies on the thread's stack, below the red zone, so any thread or handler can use a pad."""
 
-    def __init__(self, arch: Architecture, emitter: Emitter, slots: Sequence[int]) -> None:
+    def __init__(self, arch: Architecture, emitter: backend.Emitter, slots: Sequence[int]) -> None:
         self.arch = arch
         self.emitter = emitter
         self._offsets = {r: _WORD * n for n, r in enumerate((*emitter.scratch, *slots))}

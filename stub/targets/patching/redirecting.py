@@ -7,9 +7,8 @@ from contextlib import ExitStack
 from stub.targets import TargetError
 from stub.targets.api.target import Process
 from stub.targets.loader.memory import Memory
-from stub.targets.patching import Choice, Stopped
+from stub.targets.patching import Choice, Stopped, loading
 from stub.targets.patching.ledger import Ledger, Redirection, read_ledger, write_ledger
-from stub.targets.patching.loading import check_not_replaced, find_runtime, load
 from stub.targets.patching.objects import Function, find_functions, open_object
 from stub.targets.patching.occupancy import Code, check_vacant, code_of
 from stub.targets.spans import common, span
@@ -22,11 +21,11 @@ def apply(stopped: Stopped, path: bytes, choices: Sequence[Choice]) -> list[Func
     process = stopped.process
     path = os.path.abspath(path)  # the loader would search for a bare name
     ledger = read_ledger(process.regions(), process.read_memory)
-    check_not_replaced(process, path)
+    loading.check_not_replaced(process, path)
     with open_object(process, path) as fix:
         fix.check_loadable(process.arch)
         offered, image = fix.functions({choice.name for choice in choices}), fix.constant_segments()
-    runtime = find_runtime(Memory(process))
+    runtime = loading.find_runtime(Memory(process))
     olds = list(dict.fromkeys(find_functions(process, choices, ledger.libraries)))
     news = [_replacement(old.name, offered, fix.path) for old in olds]
     kept = tuple(patch for patch in ledger.patches if patch.is_in_place(process.read_memory))
@@ -34,7 +33,7 @@ def apply(stopped: Stopped, path: bytes, choices: Sequence[Choice]) -> list[Func
         _check_patchable(process, old, kept, olds[:index])
     check_vacant(stopped, [code for old in olds for code in code_of(f"'{old.name}'", old.extents)])
 
-    bias = load(stopped, runtime, path, image)
+    bias = loading.load(stopped, runtime, path, image)
     ledger = Ledger(kept, tuple(dict.fromkeys((*ledger.libraries, bias))))
     write_ledger(stopped, ledger)
     with ExitStack() as undo:

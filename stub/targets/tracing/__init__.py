@@ -1,5 +1,6 @@
 """Tracepoints, as far as they depend on neither the CPU nor the kernel."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -52,6 +53,7 @@ class Tally(Enum):
 
 # A 64-bit number that changes during a run: of a variable, by its number, or of a tracepoint.
 Counted = tuple[Tally, int | Tracepoint]
+Counts = Counter[Counted]
 
 
 class Cause(Enum):

@@ -6,9 +6,7 @@ from typing import Protocol
 
 from stub.targets import TargetError
 from stub.targets.arch import Architecture
-from stub.targets.tracing import Cause, Counted, Ending, Tally, Tracepoint, Variable
-from stub.targets.tracing.buffer import TraceBuffer
-from stub.targets.tracing.frames import Frame
+from stub.targets.tracing import Cause, Counts, Ending, Tally, Tracepoint, Variable, buffer, frames
 from stub.targets.tracing.recording import Recording, TracedThread, microseconds
 
 MAX_TRACEPOINTS = 10_000
@@ -30,7 +28,7 @@ class Experiment:
     """During a run the process updates this too, so use it only inside `with held()`."""
 
     def __init__(self) -> None:
-        self.buffer = TraceBuffer()
+        self.buffer = buffer.TraceBuffer()
         self.outlasts_client = False
         self.notes: dict[bytes, bytes] = {}
         self.arch: Architecture | None = None
@@ -47,7 +45,7 @@ class Experiment:
 
     def _reset(self) -> None:
         self.buffer.clear()
-        self.counts: Counter[Counted] = Counter()
+        self.counts: Counts = Counter()
         for number, variable in self.variables.items():
             self.define_variable(number, variable)
         self.ending = Ending(Cause.NOT_RUN)
@@ -136,7 +134,7 @@ class Experiment:
         except TargetError as error:
             self.stop(Ending(Cause.ERROR, tracepoint.number, str(error)))
             return False
-        data = Frame(tracepoint.number, recording.pc, recording.blocks).encode()
+        data = frames.Frame(tracepoint.number, recording.pc, recording.blocks).encode()
         if len(data) > self.buffer.room:
             self.stop(Ending(Cause.FULL))
             return False

@@ -1,7 +1,7 @@
 """Makes one frame in the stub, with the interpreter."""
 
 import time
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -9,10 +9,9 @@ from stub.targets import TargetError
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 from stub.targets.bits import low_bits
-from stub.targets.bytecode import Unreadable, fetch
+from stub.targets.bytecode import Unreadable, fetch, interpret
 from stub.targets.bytecode.decode import decode
-from stub.targets.bytecode.interpret import evaluate
-from stub.targets.tracing import Actions, Counted, Tally, Variable
+from stub.targets.tracing import Actions, Counts, Tally, Variable
 from stub.targets.tracing.frames import VALUE, Block, Kind, general_registers
 
 
@@ -39,11 +38,7 @@ class Recording:
     """The machine that a tracepoint's expressions run on. `blocks` is what they have recorded."""
 
     def __init__(
-        self,
-        thread: TracedThread,
-        variables: Mapping[int, Variable],
-        counts: MutableMapping[Counted, int],
-        room: int,
+        self, thread: TracedThread, variables: Mapping[int, Variable], counts: Counts, room: int
     ) -> None:
         self._thread = thread
         self._arch = thread.process.arch
@@ -57,7 +52,7 @@ class Recording:
         self.blocks: list[Block] = []
 
     def holds(self, condition: bytes) -> bool:
-        return not condition or bool(evaluate(decode(condition, tracing=True), self))
+        return not condition or bool(interpret.evaluate(decode(condition, tracing=True), self))
 
     def perform(self, actions: Actions) -> None:
         if actions.registers:
@@ -68,13 +63,10 @@ class Recording:
             self.blocks.append(Block(Kind.REGISTERS, 0, b"".join(values)))
         for expression in actions.expressions:
             with suppress(Unreadable):  # gdb shows what lay behind a bad pointer as unavailable
-                evaluate(decode(expression, tracing=True), self)
+                interpret.evaluate(decode(expression, tracing=True), self)
 
     def register(self, number: int) -> int:
-        wanted = self._arch.register_file.registers[number : number + 1]
-        if not wanted:
-            raise TargetError(f"there is no register {number}")
-        return self._thread.get(wanted[0])
+        return self._thread.get(self._arch.register_file.numbered(number))
 
     def output(self, data: bytes) -> None:
         raise TargetError("a tracepoint cannot print")

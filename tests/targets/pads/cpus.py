@@ -160,7 +160,8 @@ class Cpu:
 
     def roll_back(self, pad, registers):
         origin = pad.origins[registers[self.pc]]
-        return {**registers, **origin.registers(self.arch, registers.__getitem__, self.load)}
+        pc, sp = self.arch.pc, self.arch.sp
+        return {**registers, **origin.registers(pc, sp, registers.__getitem__, self.load)}
 
     def _send(self, verb, address, length, data=b""):
         self.process.stdin.write(struct.pack("<3Q", ord(verb), address, length) + data)

@@ -3,11 +3,10 @@
 from functools import cache
 
 from stub.targets.arch import SI_USER, TRAP_TRACE, Architecture, SyscallAbi, TlsAbi, TrapAbi, native
-from stub.targets.arch.aarch64 import debug_registers, registers
+from stub.targets.arch.aarch64 import debug_registers, registers, syscall_numbers
 from stub.targets.arch.aarch64.instructions import Aarch64Instructions
 from stub.targets.arch.aarch64.linkage import linkage
 from stub.targets.arch.aarch64.registers import Extensions
-from stub.targets.arch.aarch64.syscall_numbers import AARCH64
 from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
 
@@ -49,7 +48,7 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
             current=registers.SYSTEM_CALL,
             arguments=tuple(named[f"x{n}"] for n in range(6)),
             result=named["x0"],
-            table=AARCH64,
+            table=syscall_numbers.AARCH64,
             rewinds_before_stop=True,
         ),
         linkage=linkage(named),

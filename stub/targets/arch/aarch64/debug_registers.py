@@ -3,9 +3,8 @@
 import struct
 from collections.abc import Sequence
 
-from stub.targets.arch import TRAP_HWBKPT, triggers
+from stub.targets.arch import TRAP_HWBKPT, instructions, triggers
 from stub.targets.arch.aarch64.transfers import untagged
-from stub.targets.arch.instructions import Access
 from stub.targets.arch.registers import Probe
 from stub.targets.arch.triggers import Trigger, TriggerKind, UserArea
 
@@ -76,7 +75,7 @@ def _slot(trigger: Trigger) -> bytes:
     return _SLOT.pack(address, selected << 5 | _KIND_BITS[kind] << 3 | _ENABLED_IN_USER_MODE)
 
 
-def _trips(access: Access, watch: Trigger) -> bool:
+def _trips(access: instructions.Access, watch: Trigger) -> bool:
     overlaps = -watch.length < watch.address - access.address < access.length
     return overlaps and (access.writes or watch.kind is TriggerKind.ACCESS)
 

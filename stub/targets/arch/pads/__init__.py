@@ -39,15 +39,6 @@ class Transaction(NamedTuple):
     unless: str | None = None
 
 
-class _Pointers(Protocol):
-    """The part of an `Architecture` that a rollback needs."""
-
-    @property
-    def pc(self) -> Register: ...
-    @property
-    def sp(self) -> Register: ...
-
-
 class Origin(NamedTuple):
     """How to roll back a thread that has stopped in a pad to the same state in the program."""
 
@@ -68,17 +59,17 @@ class Origin(NamedTuple):
     done: bool = False
 
     def registers(
-        self, arch: _Pointers, read: RegisterReader, load: Callable[[int], int]
+        self, pc: Register, sp: Register, read: RegisterReader, load: Callable[[int], int]
     ) -> dict[str, int]:
         """The registers to write, by name. `load` gives the 64-bit word at an address."""
-        sp = read(arch.sp.name)
-        values = {name: load(sp + offset) for name, offset in self.saved}
-        values[arch.sp.name] = sp + self.pushed
+        top = read(sp.name)
+        values = {name: load(top + offset) for name, offset in self.saved}
+        values[sp.name] = top + self.pushed
         values.update(self.assigned)
         if flags := self.flags:
-            values[flags.register] = flags.merge(read(flags.register), load(sp + flags.offset))
+            values[flags.register] = flags.merge(read(flags.register), load(top + flags.offset))
         base = read(self.pc_base) if self.pc_base else 0
-        values[arch.pc.name] = (base + self.pc) % (1 << 8 * arch.pc.size)
+        values[pc.name] = (base + self.pc) % (1 << 8 * pc.size)
         return values
 
 

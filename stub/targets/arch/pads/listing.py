@@ -13,6 +13,8 @@ _LITERAL_SIZE = 8
 
 # Encodes an instruction, given the distance from its first byte to what it refers to.
 _Encoder = Callable[[int], bytes]
+# The distances that an instruction can span, or None for all.
+_Reach = range | None
 
 
 class Label:
@@ -25,15 +27,14 @@ class JumpForm(NamedTuple):
     """A CPU's jump that changes no register. It leads into a pad, and is used inside it too."""
 
     encode: _Encoder
-    # The distances that it can span, or None for all.
-    reach: range | None
+    reach: _Reach
 
 
 class _Link(NamedTuple):
     offset: int
     target: Label | int
     encode: _Encoder
-    reach: range | None
+    reach: _Reach
     is_branch: bool
 
 
@@ -64,11 +65,7 @@ class Listing:
             raise NoPad(f"the condition needs more than {MAX_SIZE} bytes of code")
 
     def link(
-        self,
-        target: Label | int,
-        encode: _Encoder,
-        reach: range | None = None,
-        is_branch: bool = False,
+        self, target: Label | int, encode: _Encoder, reach: _Reach = None, is_branch: bool = False
     ) -> None:
         """Add an instruction that depends on the distance from its first byte to `target`."""
         self._links.append(_Link(len(self), target, encode, reach, is_branch))

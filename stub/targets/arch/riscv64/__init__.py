@@ -7,11 +7,9 @@ from stub.diagnostics import warn
 from stub.targets.arch import Architecture, SyscallAbi, TlsAbi, TrapAbi, native
 from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import NT_PRFPREG, NT_PRSTATUS, Probe
-from stub.targets.arch.riscv64 import registers
+from stub.targets.arch.riscv64 import instructions, registers, syscall_numbers
 from stub.targets.arch.riscv64.encoding import C_EBREAK, EBREAK, ECALL
-from stub.targets.arch.riscv64.instructions import RiscvInstructions
 from stub.targets.arch.riscv64.linkage import linkage
-from stub.targets.arch.riscv64.syscall_numbers import RISCV64
 from stub.targets.arch.triggers import Pool, TriggerKind, TriggerModel, aligned_reach
 
 _MOST_TRIGGERS = 32
@@ -57,7 +55,7 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
             current=named["a7"],
             arguments=tuple(named[f"a{n}"] for n in range(6)),
             result=named["a0"],
-            table=RISCV64,
+            table=syscall_numbers.RISCV64,
             rewinds_before_stop=True,
         ),
         linkage=linkage(named),
@@ -74,7 +72,7 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
             perf_works=True,
             stops_before_access=True,
         ),
-        instructions=RiscvInstructions(),
+        instructions=instructions.RiscvInstructions(),
         pad_backend=_pad_backend,
     )
 

@@ -6,11 +6,8 @@ from functools import cache, partial
 from stub.targets.arch import SI_KERNEL, TRAP_BRKPT, TRAP_TRACE, Architecture, TrapAbi
 from stub.targets.arch.pads.backend import Backend
 from stub.targets.arch.registers import NT_PRSTATUS, Probe
-from stub.targets.arch.x86 import abi, debug_registers
-from stub.targets.arch.x86.instructions import X86Instructions
-from stub.targets.arch.x86.linkage import linkage
+from stub.targets.arch.x86 import abi, debug_registers, instructions, xsave
 from stub.targets.arch.x86.registers import register_file
-from stub.targets.arch.x86.xsave import XsaveLayout, host_layout, saved_layout
 
 _INT3 = b"\xcc"
 # A step ends with TRAP_BRKPT if the instruction was a system call.
@@ -25,7 +22,7 @@ def architecture_for(probe: Probe | None) -> Architecture | None:
 
 
 def saved_architecture(probe: Probe) -> Architecture | None:
-    return _matching((architecture(size, saved_layout(probe)) for size in (8, 4)), probe)
+    return _matching((architecture(size, xsave.saved_layout(probe)) for size in (8, 4)), probe)
 
 
 def _matching(modes: Iterable[Architecture], probe: Probe) -> Architecture | None:
@@ -35,10 +32,10 @@ def _matching(modes: Iterable[Architecture], probe: Probe) -> Architecture | Non
 
 @cache
 def _host_mode(word_size: int) -> Architecture:
-    return architecture(word_size, host_layout())
+    return architecture(word_size, xsave.host_layout())
 
 
-def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
+def architecture(word_size: int, layout: xsave.XsaveLayout | None) -> Architecture:
     """The record for one mode of a CPU. Without a layout, the CPU has FXSAVE only."""
     long_mode = word_size == 8
     registers = register_file(word_size, layout)
@@ -56,10 +53,10 @@ def architecture(word_size: int, layout: XsaveLayout | None) -> Architecture:
         trap=_INT3,
         trap_abi=_TRAP_ABI,
         syscalls=abi.syscalls(long_mode, named),
-        linkage=linkage(word_size, named),
+        linkage=abi.linkage(word_size, named),
         tls=abi.tls(word_size, named),
         triggers=debug_registers.trigger_model(word_size, flags),
-        instructions=X86Instructions(word_size, layout),
+        instructions=instructions.X86Instructions(word_size, layout),
         pad_backend=partial(_pad_backend, long_mode),
         red_zone=128 if long_mode else 0,
         hide_step=partial(abi.hide_trap_flag, flags, sp),

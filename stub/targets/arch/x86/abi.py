@@ -1,18 +1,26 @@
-"""What Linux does in its own way on x86: system calls, thread-local storage and single steps."""
+"""x86's conventions for system calls, function calls, thread-local storage and single steps."""
 
 import struct
 from collections.abc import Callable, Mapping
+from functools import partial
 
-from stub.targets.arch import SyscallAbi, TlsAbi
+from stub.targets.arch import Linkage, SyscallAbi, TlsAbi
 from stub.targets.arch.registers import RawMemory, Register, RegisterValues
 from stub.targets.arch.x86 import syscall_numbers
+from stub.targets.arch.x86.operands import DIRECTION_FLAG
 from stub.targets.arch.x86.registers import TLS_REGSET
+from stub.targets.bits import pack32
 
 _SYSCALL = b"\x0f\x05"
 _SYSENTER = b"\x0f\x34"
 _INT_0X80 = b"\xcd\x80"
 _PUSHF = (b"\x9c", b"\x66\x9c")
 _TRAP_FLAG = 1 << 8
+_EM_386, _EM_X86_64 = 3, 62
+_ENDBR64, _ENDBR32 = bytes.fromhex("f30f1efa"), bytes.fromhex("f30f1efb")
+JMP_LENGTH = 5
+JMP_REACH = range(JMP_LENGTH - (1 << 31), JMP_LENGTH + (1 << 31))
+_JMP_BY_NEXT_WORD = bytes.fromhex("ff2500000000")
 
 
 def syscalls(long_mode: bool, named: Mapping[str, Register]) -> SyscallAbi:
@@ -53,3 +61,22 @@ def hide_trap_flag(
         second_byte = registers.get(sp) + 1
         cleared = bytes(byte & ~(_TRAP_FLAG >> 8) for byte in memory.read(second_byte, 1))
         memory.write(second_byte, cleared)
+
+
+def encode_jump(distance: int) -> bytes:
+    return b"\xe9" + pack32(distance - JMP_LENGTH)
+
+
+def _jump(word_size: int, source: int, target: int) -> bytes:
+    if word_size == 4 or target - source in JMP_REACH:
+        return encode_jump(target - source)
+    return _JMP_BY_NEXT_WORD + struct.pack("<Q", target)
+
+
+def linkage(word_size: int, named: Mapping[str, Register]) -> Linkage:
+    jump, cleared = partial(_jump, word_size), (named["eflags"], DIRECTION_FLAG)
+    if word_size == 4:  # a displacement wraps around, and so reaches everything
+        return Linkage(_EM_386, (), None, jump, 1 << 32, {_ENDBR32: _ENDBR32}, cleared)
+    arguments = tuple(named[name] for name in ("rdi", "rsi", "rdx", "rcx", "r8", "r9"))
+    reach = (1 << 31) - JMP_LENGTH
+    return Linkage(_EM_X86_64, arguments, None, jump, reach, {_ENDBR64: _ENDBR64}, cleared)

@@ -9,9 +9,8 @@ import capstone
 from capstone.x86_const import X86_OP_IMM, X86_OP_MEM, X86_OP_REG
 
 from stub.targets.arch.instructions import Flow, RegisterReader
-from stub.targets.arch.x86 import mnemonics, operands
+from stub.targets.arch.x86 import mnemonics, operands, xsave
 from stub.targets.arch.x86.operands import Address, Field, Instruction, Move, Operand, Pieces
-from stub.targets.arch.x86.xsave import XsaveLayout
 
 _LEGACY_PREFIXES = b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3"
 _PREFIXES = {4: _LEGACY_PREFIXES, 8: _LEGACY_PREFIXES + bytes(range(0x40, 0x50))}
@@ -65,7 +64,7 @@ def has_16_bit_operand(word_size: int, code: bytes) -> bool:
 
 
 class Decoder:
-    def __init__(self, word_size: int, layout: XsaveLayout | None) -> None:
+    def __init__(self, word_size: int, layout: xsave.XsaveLayout | None) -> None:
         self.word_size = word_size
         self.layout = layout
         self.fields = dict(_general_registers(word_size))

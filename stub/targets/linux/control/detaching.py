@@ -6,7 +6,6 @@ from stub.targets.api.requests import Policy
 from stub.targets.api.stops import Signalled
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.kernel.ptrace import Event
 from stub.targets.linux.tracee import State, Tracee, Tracer
 from stub.targets.linux.tracee.signals import Signal
 
@@ -75,7 +74,7 @@ def _move_next_to_back(tracer: Tracer, tracee: Tracee, signal: Signal) -> bool:
     """Requeue the next signal of this number. Return whether it was the stand-in."""
     ptrace.set_sigmask(tracee.tid, siginfo.EVERY_SIGNAL & ~siginfo.bit(signal.number))
     status = tracer.run_to_stop(tracee, ptrace.CONT)
-    if status.event is not Event.SIGNAL:
+    if status.event is not ptrace.Event.SIGNAL:
         return False
     found = status.value == signal.number and siginfo.is_from_us(ptrace.get_siginfo(tracee.tid))
     if found and signal.info:

@@ -14,9 +14,8 @@ from stub.targets.linux.control.classifier import Observation, Reason, classify
 from stub.targets.linux.control.hits import Defer, on_breakpoint, on_hits, on_step
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.kernel.ptrace import Event, Status
 
-_STOP, _SIGNAL = Event.STOP, Event.SIGNAL
+_STOP, _SIGNAL = ptrace.Event.STOP, ptrace.Event.SIGNAL
 
 
 class Events:
@@ -40,7 +39,7 @@ class Events:
             Reason.SIGNAL: self._on_signal,
         }
 
-    def on_status(self, thread: LinuxThread, status: Status) -> list[Stop]:
+    def on_status(self, thread: LinuxThread, status: ptrace.Status) -> list[Stop]:
         tracee = thread.tracee
         if status.event is _STOP:
             status = thread.process.space.tracer.past_overtaken_fault(tracee, status)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from stub.targets.api.requests import Action, Policy, ThreadId
+from stub.targets.api.requests import EVERY_THREAD, Action, Policy, ThreadId
 from stub.targets.api.stops import Spawned, Stop
 from stub.targets.arch import Architecture
 from stub.targets.linux.control.process import LinuxProcess
@@ -31,7 +31,7 @@ class Inferiors:
     def threads_of(self, process: LinuxProcess) -> Collection[LinuxThread]:
         return self._members.get(process, ())
 
-    def matching(self, pattern: ThreadId) -> list[LinuxThread]:
+    def matching(self, pattern: ThreadId = EVERY_THREAD) -> list[LinuxThread]:
         """Return the threads that the client knows of and means by the pattern."""
         pid, tid = pattern
         if tid > 0:

@@ -12,7 +12,6 @@ from stub.targets import TargetError
 from stub.targets.api.requests import Launch
 from stub.targets.linux.host.permissions import explain_refusal
 from stub.targets.linux.kernel import libc, procfs, ptrace
-from stub.targets.linux.kernel.ptrace import Event
 from stub.targets.linux.tracee import wait_for_child
 
 
@@ -166,16 +165,16 @@ def _run_through_execs(pid: int, execs: int) -> str | None:
     """Stop where the last exec returns. If the process ends first, say how."""
     while True:
         event, value = wait_for_child(pid)
-        if event is Event.EXITED:
+        if event is ptrace.Event.EXITED:
             return f"exited with code {value}"
-        if event is Event.KILLED:
+        if event is ptrace.Event.KILLED:
             return f"terminated with signal {value}, {signal.strsignal(value)}"
         with suppress(ptrace.ThreadGone):
-            if event is Event.SYSCALL:
+            if event is ptrace.Event.SYSCALL:
                 return None
-            if event is Event.EXEC:
+            if event is ptrace.Event.EXEC:
                 execs -= 1
             if not execs:
                 ptrace.set_options(pid, ptrace.options_for(attached=False, leader=True))
             request = ptrace.CONT if execs else ptrace.SYSCALL
-            ptrace.request(request, pid, 0, value if event is Event.SIGNAL else 0)
+            ptrace.request(request, pid, 0, value if event is ptrace.Event.SIGNAL else 0)

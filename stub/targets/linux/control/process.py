@@ -1,7 +1,6 @@
 """One traced process, as the Target protocol shows it."""
 
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING
 
 from stub.targets import TargetError
 from stub.targets.api.abilities import PointReport
@@ -9,15 +8,13 @@ from stub.targets.api.activity import Count
 from stub.targets.api.requests import Point, Script
 from stub.targets.files.process_files import ProcessFiles
 from stub.targets.formats.maps import Region
+from stub.targets.linux.host import counters
 from stub.targets.linux.inject.signal_actions import SignalActions
 from stub.targets.linux.kernel import procfs
 from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.points.thread import ThreadPoints
 from stub.targets.linux.tracee import Tracee
 from stub.targets.loader.hooks import is_debugger_hook
-
-if TYPE_CHECKING:
-    from stub.targets.linux.host.counters import Tally
 
 
 class LinuxProcess:
@@ -28,7 +25,7 @@ class LinuxProcess:
         self.caught_syscalls: Container[int] | None = None
         # A stop signal has been delivered, so the group-stop that follows is news to the client.
         self.expects_group_stop = False
-        self._tallies: list[Tally] = []
+        self._tallies: list[counters.Tally] = []
         self.begin_image(space_points)
 
     def begin_image(self, space_points: SpacePoints) -> None:
@@ -101,8 +98,6 @@ class LinuxProcess:
         return [r._replace(mechanism=trigger) if r.mechanism == "trigger" else r for r in reports]
 
     def count_events(self, events: Sequence[str]) -> None:
-        from stub.targets.linux.host import counters
-
         counters.check_names(events)
         self.stop_counting()
         tids, use_perf = [each.tid for each in self._tracees()], self.space_points.options.perf

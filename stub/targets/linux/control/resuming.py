@@ -6,11 +6,9 @@ from signal import SIGSEGV, SIGTRAP
 
 from stub.targets import TargetError
 from stub.targets.linux.control import hits
-from stub.targets.linux.control.hits import Defer
 from stub.targets.linux.control.planner import Situation, Step, plan_resume
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.kernel.ptrace import Event, Status
 from stub.targets.linux.points.pads import Pads
 from stub.targets.linux.tracee import AddressSpace, Mode, Plan, State, Tracee
 from stub.targets.linux.tracee.signals import STOP_SIGNALS
@@ -19,7 +17,7 @@ from stub.targets.spans import span
 _ENTER_HANDLER, _STEP_TO_TRAPS, _ENTRY = Mode.ENTER_HANDLER, Mode.STEP_TO_TRAPS, State.SYSCALL_ENTRY
 
 
-def resume_threads(threads: Sequence[LinuxThread], defer: Defer) -> bool:
+def resume_threads(threads: Sequence[LinuxThread], defer: hits.Defer) -> bool:
     """Resume threads of one process. Return False if statuses must be handled before a retry."""
     process = threads[0].process
     points, actions = process.space_points, process.signal_actions
@@ -43,7 +41,7 @@ def resume_threads(threads: Sequence[LinuxThread], defer: Defer) -> bool:
     return True
 
 
-def _resume_alone(thread: LinuxThread, asked_to_step: bool, defer: Defer) -> None:
+def _resume_alone(thread: LinuxThread, asked_to_step: bool, defer: hits.Defer) -> None:
     """Another thread's fault could reset the signal action that this one is about to use."""
     space, tracee = thread.process.space, thread.tracee
     space.stop_user_code()
@@ -53,7 +51,7 @@ def _resume_alone(thread: LinuxThread, asked_to_step: bool, defer: Defer) -> Non
             space.tracer.await_stop(tracee)
 
 
-def _resume(thread: LinuxThread, asked_to_step: bool, defer: Defer) -> None:
+def _resume(thread: LinuxThread, asked_to_step: bool, defer: hits.Defer) -> None:
     tracee, points, process = thread.tracee, thread.points, thread.process
     follows_all, supervised = process.space_points.monitor.follows_all, points.is_supervised()
     try:
@@ -69,7 +67,7 @@ def _resume(thread: LinuxThread, asked_to_step: bool, defer: Defer) -> None:
         process.space.tracer.expect_death(tracee.tid)
 
 
-def _hits_ahead(thread: LinuxThread, defer: Defer) -> bool:
+def _hits_ahead(thread: LinuxThread, defer: hits.Defer) -> bool:
     """Return whether a thread that we are stepping would hit a point with its next instruction."""
     if thread.points.faces_breakpoint():
         defer(thread, hits.on_breakpoint)
@@ -103,7 +101,7 @@ def _next_step(tracee: Tracee) -> Step:
     return Step(code, tracee.step_targets(code))
 
 
-def _carry_out(thread: LinuxThread, plan: Plan, defer: Defer) -> None:
+def _carry_out(thread: LinuxThread, plan: Plan, defer: hits.Defer) -> None:
     tracee, points = thread.tracee, thread.process.space_points
     thread.restarts.on_resume(enters_handler=plan.mode is _ENTER_HANDLER)
     tracee.signals.set_mask_for(plan, tracee.triggers)
@@ -114,7 +112,7 @@ def _carry_out(thread: LinuxThread, plan: Plan, defer: Defer) -> None:
     number = _take_signal(thread) if tracee.signals.owed and plan.delivers else 0
     if plan.mode is not _STEP_TO_TRAPS:
         points.space.tracer.resume(tracee, plan, number)
-    elif _step_to_traps(points.space, points.installer.pads, tracee, plan, number):
+    elif _step_to_traps(points.installer.pads, tracee, plan, number):
         tracee.signals.restore_mask()
         defer(thread, lambda _: hits.on_step(thread, thread.points.accesses.step_ended()))
     if tracee.signals.received:
@@ -130,10 +128,9 @@ def _take_signal(thread: LinuxThread) -> int:
     return number
 
 
-def _step_to_traps(
-    space: AddressSpace, pads: Pads, tracee: Tracee, plan: Plan, number: int
-) -> bool:
+def _step_to_traps(pads: Pads, tracee: Tracee, plan: Plan, number: int) -> bool:
     """Step without the kernel's help. Return False if another stop came first, and is queued."""
+    space = pads.space
     if not any(map(space.is_shared_code, plan.targets)):
         return _run_to_targets(space, tracee, plan, number)
     # No trap may go into a shared mapping, so step through a detour, as far as its last jump.
@@ -167,9 +164,9 @@ def _run_to_targets(space: AddressSpace, tracee: Tracee, plan: Plan, number: int
                 space.traps.lift(address)
 
 
-def _has_arrived(tracee: Tracee, status: Status, targets: Collection[int]) -> bool:
+def _has_arrived(tracee: Tracee, status: ptrace.Status, targets: Collection[int]) -> bool:
     """It arrives by our trap, or by failing to fetch it. The program's own fault comes again."""
-    if status.event is not Event.SIGNAL:
+    if status.event is not ptrace.Event.SIGNAL:
         return False
     info, pc = ptrace.get_siginfo(tracee.tid), tracee.registers.pc
     number, code = siginfo.number_and_code(info)

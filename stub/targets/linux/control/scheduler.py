@@ -10,14 +10,10 @@ from stub.diagnostics import warn
 from stub.targets import TargetError
 from stub.targets.api.requests import Motion, Policy
 from stub.targets.api.stops import Signalled, Stop
-from stub.targets.linux.control import detaching
-from stub.targets.linux.control.events import Events
-from stub.targets.linux.control.hits import Handler
+from stub.targets.linux.control import detaching, events, hits, resuming, transitions
 from stub.targets.linux.control.inferiors import Inferiors
 from stub.targets.linux.control.process import LinuxProcess
-from stub.targets.linux.control.resuming import resume_threads
 from stub.targets.linux.control.thread import LinuxThread
-from stub.targets.linux.control.transitions import Transitions
 from stub.targets.linux.kernel import ptrace
 from stub.targets.linux.kernel.ptrace import Event, Status, ThreadGone
 from stub.targets.linux.points.space import SpacePoints
@@ -34,9 +30,9 @@ class Scheduler:
         self._tracer = inferiors.tracer
         self._reports = inferiors.reports
         self._policy = policy
-        self._transitions = Transitions(inferiors, policy, self.make_ready)
-        self._events = Events(policy, self._defer)
-        self._deferred: deque[tuple[LinuxThread, Handler]] = deque()
+        self._transitions = transitions.Transitions(inferiors, policy, self.make_ready)
+        self._events = events.Events(policy, self._defer)
+        self._deferred: deque[tuple[LinuxThread, hits.Handler]] = deque()
         # These threads are stopped, and may have to be resumed.
         self.ready: dict[LinuxThread, None] = {}
 
@@ -46,7 +42,7 @@ class Scheduler:
     def forget_ready(self) -> None:
         self.ready = {}
 
-    def _defer(self, thread: LinuxThread, handler: Handler) -> None:
+    def _defer(self, thread: LinuxThread, handler: hits.Handler) -> None:
         self._deferred.append((thread, handler))
 
     def handle_statuses(self) -> None:
@@ -106,7 +102,7 @@ class Scheduler:
                 batches.setdefault(thread.process, []).append(thread)
         for threads in batches.values():
             try:
-                if not self._tracer.statuses and resume_threads(threads, self._defer):
+                if not self._tracer.statuses and resuming.resume_threads(threads, self._defer):
                     continue
             except TargetError as error:
                 self._on_failure([thread.id.tid for thread in threads], error)

@@ -122,9 +122,9 @@ class LinuxThread:
                 info = siginfo.make(number, TRAP_BRKPT, tracee.registers.pc)
             else:
                 info = siginfo.make(number, SI_USER)
-        return siginfo.to_program(info, tracee.arch.word_size)
+        return siginfo.convert(info, siginfo.WORD_SIZE, tracee.arch.word_size)
 
     def write_siginfo(self, data: bytes) -> None:
         self.tracee.check_stopped()
-        self._written_siginfo = siginfo.from_program(data, self.tracee.arch.word_size)
+        self._written_siginfo = siginfo.convert(data, self.tracee.arch.word_size, siginfo.WORD_SIZE)
         self.tracee.signals.replace_received(self._written_siginfo)

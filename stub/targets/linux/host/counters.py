@@ -14,13 +14,14 @@ from stub.targets import TargetError
 from stub.targets.api.activity import Count
 from stub.targets.linux.kernel import perf, procfs
 from stub.targets.linux.kernel.perf import HARDWARE, INHERIT, NOT_BY_FORKS, SOFTWARE, USER_MODE_ONLY
+from stub.targets.linux.kernel.procfs import MAJOR_FAULTS, MINOR_FAULTS
 
 _READING = struct.Struct("QQQ")
 Reader = Callable[[], int]
 
 
 # These stand in for perf's software events. Each is given a pid, and returns a Reader.
-def _stat_sum(indexes: tuple[int, ...], pid: int) -> Reader:
+def _faults(indexes: tuple[int, ...], pid: int) -> Reader:
     def read() -> int:
         fields = procfs.stat_fields(pid, "stat")
         return sum(int(fields[index]) for index in indexes)
@@ -48,35 +49,32 @@ def _over_threads(count: Callable[[int], int], pid: int) -> Reader:
     return read
 
 
+def _switches(tid: int) -> int:
+    return sum(procfs.switches(tid))
+
+
 def _migrations(tid: int) -> int:
     if found := re.search(rb"\nse\.nr_migrations\s*:\s*(\d+)", procfs.read(tid, "sched")):
         return int(found[1])
     raise TargetError("the kernel does not count migrations")
 
 
-page_faults = partial(_stat_sum, (procfs.MINOR_FAULTS, procfs.MAJOR_FAULTS))
-minor_faults = partial(_stat_sum, (procfs.MINOR_FAULTS,))
-major_faults = partial(_stat_sum, (procfs.MAJOR_FAULTS,))
-context_switches = partial(_over_threads, lambda tid: sum(procfs.switches(tid)))
-migrations = partial(_over_threads, _migrations)
-
-
 class _Event(NamedTuple):
     type: int
     config: int
     substitute: Callable[[int], Reader] | None = None
-    # If so, perf would count 0 for a user who may see only user mode.
-    happens_in_kernel: bool = False
+    # If the event happens there, perf would count 0 for a user who may see only user mode.
+    in_kernel: bool = False
 
 
 _EVENTS = {
     "task-clock": _Event(SOFTWARE, 1, cpu_time),
     "cpu-clock": _Event(SOFTWARE, 0, cpu_time),
-    "page-faults": _Event(SOFTWARE, 2, page_faults),
-    "minor-faults": _Event(SOFTWARE, 5, minor_faults),
-    "major-faults": _Event(SOFTWARE, 6, major_faults),
-    "context-switches": _Event(SOFTWARE, 3, context_switches, happens_in_kernel=True),
-    "cpu-migrations": _Event(SOFTWARE, 4, migrations, happens_in_kernel=True),
+    "page-faults": _Event(SOFTWARE, 2, partial(_faults, (MINOR_FAULTS, MAJOR_FAULTS))),
+    "minor-faults": _Event(SOFTWARE, 5, partial(_faults, (MINOR_FAULTS,))),
+    "major-faults": _Event(SOFTWARE, 6, partial(_faults, (MAJOR_FAULTS,))),
+    "context-switches": _Event(SOFTWARE, 3, partial(_over_threads, _switches), in_kernel=True),
+    "cpu-migrations": _Event(SOFTWARE, 4, partial(_over_threads, _migrations), in_kernel=True),
     "alignment-faults": _Event(SOFTWARE, 7),
     "emulation-faults": _Event(SOFTWARE, 8),
     "cycles": _Event(HARDWARE, 0),
@@ -112,9 +110,7 @@ class _PerfCounter:
         try:
             for tid in tids:
                 with suppress(ProcessLookupError):
-                    self._descriptors.append(
-                        perf.open_counter(tid, event.type, event.config, flags)
-                    )
+                    self._descriptors.append(perf.open_counter(tid, *event[:2], flags))
         except OSError:
             self.close()
             raise
@@ -136,7 +132,7 @@ def _open_best(event: _Event, tids: Sequence[int]) -> tuple[_PerfCounter, str]:
         try:
             return _PerfCounter(event, tids, flags), source
         except OSError as error:
-            may_narrow = not (flags & USER_MODE_ONLY or event.happens_in_kernel)
+            may_narrow = not (flags & USER_MODE_ONLY or event.in_kernel)
             if error.errno == errno.EINVAL and flags & NOT_BY_FORKS:
                 flags, source = flags ^ NOT_BY_FORKS, f"{source}, child processes too"
             elif error.errno == errno.EACCES and may_narrow:

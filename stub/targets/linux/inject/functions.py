@@ -16,9 +16,7 @@ from stub.targets import futex
 from stub.targets.api.requests import ThreadId
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.inject.remote import CallFailed, RemoteSyscalls
-from stub.targets.linux.kernel import ptrace
-from stub.targets.linux.kernel.procfs import Memory
-from stub.targets.linux.kernel.ptrace import Event
+from stub.targets.linux.kernel import procfs, ptrace
 from stub.targets.linux.tracee import BORN, SPAWNS, Call, State, Tracee
 from stub.targets.spans import span
 
@@ -47,7 +45,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 class FunctionCaller:
-    def __init__(self, remote: RemoteSyscalls, memory: Memory, stack_top: int) -> None:
+    def __init__(self, remote: RemoteSyscalls, memory: procfs.Memory, stack_top: int) -> None:
         self.remote = remote
         self.stack_top = stack_top
         self.read = memory.read
@@ -114,7 +112,7 @@ class FunctionCaller:
                 raise CallFailed(f"it crashes at {tracee.registers.pc:#x} ({cause})")
             if time.monotonic() >= deadline:
                 raise CallFailed(f"it does not finish within {_SECONDS_ALLOWED} seconds")
-            if status.event is Event.SYSCALL:
+            if status.event is ptrace.Event.SYSCALL:
                 return
 
 
@@ -165,15 +163,13 @@ def _other_registers_kept(tracee: Tracee) -> Iterator[None]:
 
 
 class _ConfinedCaller(FunctionCaller):
-    def __init__(self, remote: RemoteSyscalls, memory: Memory, stack_top: int) -> None:
-        super().__init__(remote, memory, stack_top)
-        self._opened: set[int | None] = set()
+    _opened: tuple[int | None, ...] = ()
 
     def serve(self, call: Call, deadline: float) -> None:
         name, arguments = call.name, call.arguments
         if name in _FLAGS_ARGUMENT and not arguments[_FLAGS_ARGUMENT[name]] & _WRITING:
             super().serve(call, deadline)
-            self._opened.add(self._tracee.syscall_result())
+            self._opened += (self._tracee.syscall_result(),)
         elif name in _HARMLESS or (name in _ON_OWN_FILES and arguments[0] in self._opened):
             super().serve(call, deadline)
         elif name == "write":
@@ -194,7 +190,7 @@ def calling_in_fork(injector: Injector, tracee: Tracee) -> Iterator[FunctionCall
     with (
         calling(injector, tracee) as original,
         _forked(original.remote) as copy,
-        closing(Memory(copy.tid)) as memory,
+        closing(procfs.Memory(copy.tid)) as memory,
     ):
         if memory.denial:
             raise CallFailed(memory.denial)
@@ -211,14 +207,14 @@ def _forked(remote: RemoteSyscalls) -> Iterator[Tracee]:
     """The child has no exit signal, so the program never hears of it. It dies with trapline."""
     parent, tracer, abi = remote.tracee, remote.space.tracer, remote.space.arch.syscalls
     remote.enter(abi.numbers["clone"], (0,) * 5)
-    if tracer.run_to_stop(parent, ptrace.SYSCALL).event is not Event.CLONE:
+    if tracer.run_to_stop(parent, ptrace.SYSCALL).event is not ptrace.Event.CLONE:
         reason = os.strerror(-parent.registers.get(abi.result, signed=True))
         raise CallFailed(f"the process cannot fork for a trial run: {reason}")
     pid = ptrace.event_message(parent.tid)
     copy = Tracee(ThreadId(pid, pid), parent.arch, parent.read, attached=False, plan=BORN)
     tracer.add(copy)
     try:
-        remote.run_until(Event.SYSCALL)
+        remote.run_until(ptrace.Event.SYSCALL)
         pid_inside = parent.registers.get(abi.result)
         tracer.take_stop(copy)
         copy.set_options()

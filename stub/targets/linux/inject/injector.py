@@ -9,7 +9,6 @@ from stub.targets import TargetError
 from stub.targets.linux.inject.remote import CallFailed, RemoteSyscalls, Scratch
 from stub.targets.linux.inject.seccomp import Seccomp
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.kernel.ptrace import Event
 from stub.targets.linux.tracee import AddressSpace, State, Tracee
 
 _SEARCHED_FOR_SYSCALL = 1 << 22
@@ -128,7 +127,7 @@ def _restoring(remote: RemoteSyscalls) -> Iterator[RemoteSyscalls]:
     """Block every signal, and afterwards restore the mask, the registers and the thread's call."""
     tracee, original = remote.tracee, remote.own_call
     if tracee.state is State.SYSCALL_EVENT:
-        remote.run_until(Event.SYSCALL)
+        remote.run_until(ptrace.Event.SYSCALL)
     cut_short = tracee.was_cut_short()
     if cut_short and tracee.state is State.SYSCALL_EXIT:
         remote.reach_event_stop()

@@ -15,7 +15,7 @@ FAULTS = frozenset({SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGSYS})
 _HEAD = struct.Struct("i4xi")
 _FAULT = struct.Struct("i4xiP")
 _SENDER = struct.Struct("i4xi0Pi")
-_WORD_SIZE = struct.calcsize("P")
+WORD_SIZE = struct.calcsize("P")
 
 
 def bit(number: int) -> int:
@@ -80,7 +80,7 @@ def _union_fields(number: int, code: int) -> str:
     return "LLLL" if number in FAULTS else "ii"
 
 
-def _convert(info: bytes, source_word: int, target_word: int) -> bytes:
+def convert(info: bytes, source_word: int, target_word: int) -> bytes:
     if source_word == target_word:
         return info
     fields = _union_fields(*number_and_code(info))
@@ -90,11 +90,3 @@ def _convert(info: bytes, source_word: int, target_word: int) -> bytes:
     values = zip("iii" + fields, source.unpack_from(info), strict=True)
     packed = target.pack(*(v % (1 << 8 * target_word) if f == "L" else v for f, v in values))
     return packed.ljust(SIGINFO_SIZE, b"\0")
-
-
-def to_program(info: bytes, word_size: int) -> bytes:
-    return _convert(info, _WORD_SIZE, word_size)
-
-
-def from_program(info: bytes, word_size: int) -> bytes:
-    return _convert(info, word_size, _WORD_SIZE)

@@ -13,10 +13,8 @@ from stub.targets.arch.pads import NoPad
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.inject.remote import CallFailed
 from stub.targets.linux.options import Options
-from stub.targets.linux.points import guards
-from stub.targets.linux.points.claims import Claims
+from stub.targets.linux.points import claims, guards, pads
 from stub.targets.linux.points.layout import Layout, Patch, lay_out
-from stub.targets.linux.points.pads import Built, NotYet, Pads
 from stub.targets.linux.points.record import Record
 from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.tracee import Guard
@@ -29,9 +27,9 @@ class Installer:
         self.injector = injector
         self.space = injector.space
         self.table = table
-        self._options = options
-        self.pads = Pads(injector)
-        self.claims = Claims(self.pads.arena)
+        self.options = options
+        self.pads = pads.Pads(injector)
+        self.claims = claims.Claims(self.pads.arena)
         self.layout = Layout()
         self.is_stale = False
         # Part of the layout is open. Every running thread is then stepped, so none gets by unseen.
@@ -99,11 +97,11 @@ class Installer:
                 table.note_pad(record, self._pad_for(record))
             except NoPad as refusal:
                 table.note_pad(record, None, str(refusal))
-                self._pads_are_due = self._pads_are_due or isinstance(refusal, NotYet)
+                self._pads_are_due = self._pads_are_due or isinstance(refusal, pads.NotYet)
         table.commit()
         records = filter(self._is_reachable, table.in_software)
         self.layout, mechanisms = lay_out(
-            records, space.regions, space.arch.trap, self._unwritable, self._options.rewrites
+            records, space.regions, space.arch.trap, self._unwritable, self.options.rewrites
         )
         table.note_layout(mechanisms)
         self._unguardable &= set(self.layout.guards)
@@ -111,9 +109,9 @@ class Installer:
         self.is_stale = False
         return True
 
-    def _pad_for(self, record: Record) -> Built:
+    def _pad_for(self, record: Record) -> pads.Built:
         address = record.point.address
-        if not self._options.pads:
+        if not self.options.pads:
             raise NoPad("pads are disabled")
         built = self.pads.pad(address, record.recipe())
         covered = span(address, len(built.replaces))

@@ -7,51 +7,26 @@ in the program. So neither gdb nor a signal handler meets our code, and it can g
 import time
 from collections import Counter
 from dataclasses import dataclass
-from typing import Protocol
 
 from stub.targets import TargetError
-from stub.targets.arch import Architecture
 from stub.targets.arch.pads import NoPad, Origin, Pad, Site
-from stub.targets.bytecode.decode import decode
 from stub.targets.linux.inject.injector import Injector
-from stub.targets.linux.kernel import siginfo
-from stub.targets.linux.kernel.ptrace import ThreadGone
+from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.points.arena import Arena
 from stub.targets.linux.tracee import Tracee
+from stub.targets.tracing.plans import Plan
 
 _MOST_REWRITES = 16
 # A pad is given up if trapline works for this share of the time in which so many branches land
 # inside its jump. A share of the time means the same on a slow machine as on a fast one.
 _BUSY_SHARE, _LANDINGS_JUDGED = 1 / 20, 200
 _WORD = 8
-
-
-class Recipe(Protocol):
-    """What a pad is to do. Equal recipes give the same code, so one serves as a key."""
-
-    def examine(self, arch: Architecture, address: int, code: bytes) -> Site: ...
+# What a pad is to do: test conditions, collect trace frames or, for a detour, nothing.
+Recipe = tuple[bytes, ...] | Plan | None
 
 
 class NotYet(NoPad):
     """No thread can map memory at this stop."""
-
-
-@dataclass(frozen=True, slots=True)
-class Conditions:
-    codes: tuple[bytes, ...]
-
-    def examine(self, arch: Architecture, address: int, code: bytes) -> Site:
-        from stub.targets.pads import examine
-
-        return examine(arch, address, code, [decode(each) for each in self.codes])
-
-
-@dataclass(frozen=True, slots=True)
-class Detour:
-    def examine(self, arch: Architecture, address: int, code: bytes) -> Site:
-        from stub.targets.pads import examine_detour
-
-        return examine_detour(arch, address, code)
 
 
 @dataclass(eq=False, slots=True)
@@ -70,7 +45,7 @@ class Built:
 class Pads:
     def __init__(self, injector: Injector) -> None:
         self._injector = injector
-        self._space = injector.space
+        self.space = injector.space
         self.arena = Arena()
         self._built: dict[tuple[int, Recipe], Built] = {}
         self._builds: Counter[tuple[int, Recipe]] = Counter()
@@ -92,24 +67,24 @@ class Pads:
     def detour(self, address: int) -> int | None:
         """Return a copy of the instruction at an address, by which a thread can pass a trap."""
         try:
-            pad = self.pad(address, Detour()).pad
+            pad = self.pad(address, None).pad
         except NoPad:
             return None
         return pad and pad.copies[address]
 
     def _is_current(self, built: Built) -> bool:
-        return self._space.read(built.site, len(built.replaces)) == built.replaces
+        return self.space.read(built.site, len(built.replaces)) == built.replaces
 
     def _build(self, address: int, recipe: Recipe) -> Built:
-        from stub.targets.pads import CODE_LENGTH
+        from stub.targets.pads import CODE_LENGTH, examine_recipe
 
-        arch, code = self._space.arch, self._space.read(address, CODE_LENGTH)
+        arch, code = self.space.arch, self.space.read(address, CODE_LENGTH)
         if self._builds[address, recipe] >= _MOST_REWRITES:
             return Built(address, b"", None, "the program keeps rewriting this code")
         try:
-            site = recipe.examine(arch, address, code)
+            site = examine_recipe(arch, address, code, recipe)
             built = Built(address, code[: len(site.covered)], self._place(site))
-        except (NotYet, ThreadGone):
+        except (NotYet, ptrace.ThreadGone):
             raise
         except (NoPad, TargetError) as error:
             built = Built(address, code[: arch.instructions.max_length], None, str(error))
@@ -128,7 +103,7 @@ class Pads:
             with self._injector.borrow(tracee) as remote:
                 address = self.arena.take_fresh(site, remote)
         pad = site.build(address)
-        self._space.memory.write(address, pad.code)
+        self.space.memory.write(address, pad.code)
         return pad
 
     def leave(self, tracee: Tracee) -> tuple[Origin, Built] | None:
@@ -140,7 +115,8 @@ class Pads:
         inside = registers.pc
         self.undo_transaction(tracee)
         self._undone.discard(tracee)
-        for name, value in found[0].registers(arch, registers.get_named, self._read_word).items():
+        values = found[0].registers(arch.pc, arch.sp, registers.get_named, self._read_word)
+        for name, value in values.items():
             registers.set(arch.register_file.by_name[name], value)
         if (info := tracee.signals.received) and siginfo.is_fault(info):
             tracee.signals.replace_received(siginfo.moved(info, inside, registers.pc))
@@ -154,19 +130,19 @@ class Pads:
             return
         self._undone.add(tracee)
         if not (transaction.unless and tracee.registers.get_named(transaction.unless)):
-            memory = self._space.memory
+            memory = self.space.memory
             for cell in transaction.cells:
                 memory.write(cell, memory.read(cell + _WORD, _WORD))
             memory.write(transaction.lock, bytes(_WORD))
 
     def _read_word(self, address: int) -> int:
-        arch = self._space.arch
-        return int.from_bytes(self._space.memory.read(address, arch.word_size), arch.byte_order)
+        arch = self.space.arch
+        return int.from_bytes(self.space.memory.read(address, arch.word_size), arch.byte_order)
 
     def is_inside_jump(self, address: int) -> bool:
         """Whether a thread that trapped at an address had landed inside one of our jumps."""
         built = self._inner.get(address)
-        return bool(built and self._space.traps.was_planted(built.site) and self._is_current(built))
+        return bool(built and self.space.traps.was_planted(built.site) and self._is_current(built))
 
     def note_landing(self, address: int) -> bool:
         """Return whether such landings have become so frequent that the pad must go."""

@@ -9,7 +9,7 @@ from stub.targets import TargetError
 from stub.targets.api.abilities import PointReport
 from stub.targets.api.requests import Point, PointKind, Script
 from stub.targets.arch.triggers import Trigger
-from stub.targets.linux.points.pads import Built, Conditions, Recipe
+from stub.targets.linux.points.pads import Built, Recipe
 from stub.targets.linux.tracee import AddressSpace, Reader, is_shared
 from stub.targets.spans import common, holding, span
 
@@ -108,7 +108,7 @@ class Record:
         return has_work and self.can_be_trap and not self.location.hook
 
     def recipe(self) -> Recipe:
-        return self.agent.recipe() if self.agent else Conditions(self.script.conditions)
+        return self.agent.recipe() if self.agent else self.script.conditions
 
     @property
     def may_be_rewritten(self) -> bool:

@@ -6,8 +6,8 @@ from stub.diagnostics import warn
 from stub.targets import TargetError
 from stub.targets.bytecode.decode import decode
 from stub.targets.bytecode.interpret import evaluate
+from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.record import Record
-from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.tracee import Tracee
 
 
@@ -20,20 +20,16 @@ class _Machine:
         self.output = output
 
     def register(self, number: int) -> int:
-        registers = self._tracee.arch.register_file.registers
-        if number >= len(registers):
-            raise TargetError(f"there is no register {number}")
-        return self._tracee.registers.get(registers[number]) % (1 << 64)
+        register = self._tracee.arch.register_file.numbered(number)
+        return self._tracee.registers.get(register) % (1 << 64)
 
 
-def run_script(
-    tracee: Tracee, record: Record, table: PointTable, output: Callable[[bytes], None]
-) -> bool:
+def run_script(tracee: Tracee, record: Record, installer: Installer) -> bool:
     """Test a breakpoint's conditions, count the hit and run its commands. Return True to stop."""
-    script, machine = record.script, _Machine(tracee, output)
+    script, machine = record.script, _Machine(tracee, installer.options.output)
     try:
         if script.conditions and not any(evaluate(decode(c), machine) for c in script.conditions):
-            table.note_miss(record)
+            installer.table.note_miss(record)
             return False
     except TargetError:
         return True  # gdb evaluates the condition again, and shows the error.

@@ -31,7 +31,7 @@ class SpacePoints:
 
     def add_thread(self, tracee: Tracee) -> ThreadPoints:
         self.space.add(tracee)
-        return ThreadPoints(tracee, self.installer, self.watches, self.options)
+        return ThreadPoints(tracee, self.installer, self.watches)
 
     def remove_thread(self, thread: ThreadPoints) -> None:
         thread.release()

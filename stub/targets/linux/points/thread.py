@@ -10,7 +10,6 @@ from stub.targets.api.requests import Script
 from stub.targets.arch.triggers import Trigger, TriggerKind
 from stub.targets.linux.kernel.ptrace import PtraceFailed
 from stub.targets.linux.kernel.siginfo import FAULTS
-from stub.targets.linux.options import Options
 from stub.targets.linux.points.accesses import AccessTracker
 from stub.targets.linux.points.claims import PASSES
 from stub.targets.linux.points.guards import restore_rseq
@@ -28,14 +27,11 @@ _ENTRY = State.SYSCALL_ENTRY
 
 
 class ThreadPoints:
-    def __init__(
-        self, tracee: Tracee, installer: Installer, watches: Watches, options: Options
-    ) -> None:
+    def __init__(self, tracee: Tracee, installer: Installer, watches: Watches) -> None:
         self.tracee = tracee
         self._installer = installer
         self._table = installer.table
         self._watches = watches
-        self._options = options
         self.accesses = AccessTracker(tracee, installer, watches)
         self.syscall = SyscallTracker(tracee, installer, watches)
         self.passing: int | None = None
@@ -47,20 +43,11 @@ class ThreadPoints:
         self.step_observers: list[Callable[[], bool]] = []
         self.lends_memory = False  # A vfork child runs in this thread's memory.
         self._handler_returns_to: int | None = None
-
-    # What the stop classifier asks
-
-    def is_our_trap(self, address: int) -> bool:
-        return self._installer.space.traps.was_planted(address)
-
-    def is_inside_jump(self, address: int) -> bool:
-        return self._installer.pads.is_inside_jump(address)
-
-    def is_programs_trap(self, address: int) -> bool:
-        return self._installer.space.has_programs_trap(address)
-
-    def is_guard_fault(self, address: int) -> bool:
-        return self.accesses.is_guard_fault(address)
+        # The stop classifier asks these, and `has_breakpoint`.
+        self.is_our_trap = installer.space.traps.was_planted
+        self.is_inside_jump = installer.pads.is_inside_jump
+        self.is_programs_trap = installer.space.has_programs_trap
+        self.is_guard_fault = self.accesses.is_guard_fault
 
     def has_breakpoint(self, address: int) -> bool:
         return address in self._table.breakpoints
@@ -88,17 +75,14 @@ class ThreadPoints:
             self.acted_at = here
             for agent in agents:
                 agent.act(tracee.tid)
-        stopping = [record for record in records if not record.own and self._run_script(record)]
+        stopping = [r for r in records if not r.own and run_script(tracee, r, self._installer)]
         return stopping[0] if stopping else None
-
-    def _run_script(self, record: Record) -> bool:
-        return run_script(self.tracee, record, self._table, self._options.output)
 
     def run_commands_at_pc(self) -> None:
         """gdb steps over a breakpoint that a step has ended on, and would skip its commands."""
         for record in self._table.inserted_at(self.tracee.registers.pc):
             if record.script.commands:
-                self._run_script(record)
+                run_script(self.tracee, record, self._installer)
 
     def pass_breakpoint(self, address: int) -> None:
         records = self._table.inserted_at(address)
@@ -226,7 +210,7 @@ class ThreadPoints:
         if self.passing is not None and not (self._detour or self.tracee.arch.triggers.can_pass):
             wanted = tuple(t for t in wanted if t[:2] != (TriggerKind.EXECUTE, self.passing))
         try:
-            self.tracee.triggers.arm(wanted, self._options.perf)
+            self.tracee.triggers.arm(wanted, self._installer.options.perf)
         except PtraceFailed as error:
             if not wanted:
                 raise

@@ -27,6 +27,7 @@ class Buffer(NamedTuple):
     counted: bool = False
 
 
+Buffers = tuple[Buffer, ...]
 Shape = Callable[[Tracee, tuple[int, ...]], Iterator[Buffer]]
 
 
@@ -113,15 +114,11 @@ def _messages(rights: int) -> Shape:
     return shape
 
 
-def _by_name(table: dict[str, tuple[Shape, ...]]) -> dict[str, tuple[Shape, ...]]:
-    return {name: shapes for names, shapes in table.items() for name in names.split()}
-
-
 # Generous sizes do no harm: only what the kernel changes is ever copied back.
 TIME, _MASK, _ADDRESS, _SIGINFO, _USAGE, _EVENT = 16, 8, 128, 128, 144, 16
 
 # These are the calls that can block or move much data, and those that touch no memory.
-_SHAPES = _by_name({
+_GROUPS: dict[str, tuple[Shape, ...]] = {
     "read pread64 getdents getdents64": (_counted(_flat(1, UPDATES, times=2)),),
     "write pwrite64": (_flat(1, READS, times=2),),
     "readv preadv preadv2": (_vector(1, UPDATES),),
@@ -173,10 +170,11 @@ _SHAPES = _by_name({
     listen lseek membarrier pause pidfd_open sched_get_priority_max sched_get_priority_min
     sched_getscheduler sched_yield set_robust_list set_tid_address setpgid setpriority setsid
     shutdown socket sync syncfs tee tgkill timerfd_create tkill umask""": (),
-})  # fmt: skip
+}  # fmt: skip
+_SHAPES = {name: shapes for names, shapes in _GROUPS.items() for name in names.split()}
 
 
-def buffers_of(tracee: Tracee, call: Call) -> tuple[Buffer, ...] | None:
+def buffers_of(tracee: Tracee, call: Call) -> Buffers | None:
     """Return all that the call touches, or None if the call is not listed here."""
     is_old_select = call.name == "select" and "_newselect" in tracee.arch.syscalls.numbers
     if call.name not in _SHAPES or is_old_select:

@@ -7,7 +7,7 @@ from mmap import PROT_WRITE
 from stub.targets.formats.maps import Region
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.inject.remote import RemoteSyscalls
-from stub.targets.linux.syscalls.buffers import Buffer
+from stub.targets.linux.syscalls.buffers import Buffer, Buffers
 from stub.targets.linux.tracee import Call
 from stub.targets.linux.tracee.syscall import ERESTART_RESTARTBLOCK, ERESTARTNOHAND
 from stub.targets.spans import PAGE, allows
@@ -15,16 +15,14 @@ from stub.targets.spans import PAGE, allows
 _LARGEST = 1 << 24
 
 
-def can_copy(buffers: Sequence[Buffer], regions: Sequence[Region]) -> bool:
+def can_copy(buffers: Buffers, regions: Sequence[Region]) -> bool:
     """A buffer that the program itself may not use must still make the call fail."""
     sizes = [b.claim.span.stop - b.claim.span.start for b in buffers]
     return 0 < sum(sizes) <= _LARGEST and all(allows(regions, *b.claim) for b in buffers)
 
 
 class BufferCopies:
-    def __init__(
-        self, injector: Injector, remote: RemoteSyscalls, buffers: Sequence[Buffer]
-    ) -> None:
+    def __init__(self, injector: Injector, remote: RemoteSyscalls, buffers: Buffers) -> None:
         self._injector = injector
         self._tracee = remote.tracee
         self._buffers = buffers

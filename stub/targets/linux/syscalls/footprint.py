@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stub.targets import futex
 from stub.targets.linux.kernel import procfs
-from stub.targets.linux.syscalls.buffers import READS, TIME, UPDATES, Buffer, Claim, buffers_of
+from stub.targets.linux.syscalls.buffers import READS, TIME, UPDATES, Buffers, Claim, buffers_of
 from stub.targets.linux.tracee import SPAWNS, AddressSpace, Call, Tracee
 from stub.targets.spans import EVERYWHERE, PAGE, bounds, pages, span
 
@@ -22,7 +22,7 @@ SIGNAL_FRAME = 1 << 16
 class Footprint(NamedTuple):
     claims: tuple[Claim, ...]
     # If the call could as well be given copies of its buffers, these are all that it touches.
-    buffers: tuple[Buffer, ...] = ()
+    buffers: Buffers = ()
     # The call touches nothing once it sleeps, and can be made again if it does after all.
     until_asleep: bool = False
 

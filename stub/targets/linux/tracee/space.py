@@ -10,7 +10,6 @@ from stub.targets import TargetError
 from stub.targets.arch import Architecture
 from stub.targets.formats.maps import Region
 from stub.targets.linux.kernel import procfs
-from stub.targets.linux.kernel.procfs import Memory
 from stub.targets.linux.tracee.thread import Tracee
 from stub.targets.linux.tracee.tracer import Tracer
 from stub.targets.linux.tracee.traps import Traps
@@ -66,7 +65,7 @@ class AddressSpace:
         self.tracer = tracer
         self.arch = arch
         self.threads: dict[Tracee, None] = {}
-        self.memory = Memory(tid)
+        self.memory = procfs.Memory(tid)
         self.traps = Traps(self.memory)
         self.read = self.traps.read
         self.closed_guards: set[Guard] = set()

@@ -6,9 +6,7 @@ from time import monotonic
 from stub.targets import TargetError
 from stub.targets.api.activity import BlockedCall
 from stub.targets.api.requests import ThreadId
-from stub.targets.arch import Architecture
-from stub.targets.arch.instructions import LOOKAHEAD, Access
-from stub.targets.arch.triggers import Cause, Trigger
+from stub.targets.arch import Architecture, instructions, triggers
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.tracee.registers import Registers
 from stub.targets.linux.tracee.rseq import Rseq
@@ -90,9 +88,9 @@ class Tracee:
         ptrace.set_options(self.tid, self._options | extra)
 
     def code_ahead(self) -> bytes:
-        return self.read(self.registers.pc, LOOKAHEAD)
+        return self.read(self.registers.pc, instructions.LOOKAHEAD)
 
-    def accesses_ahead(self, code: bytes) -> list[Access] | None:
+    def accesses_ahead(self, code: bytes) -> list[instructions.Access] | None:
         """Return what `code`, which is at the PC, is about to touch, or None if that is unknown."""
         return self.arch.instructions.accesses(code, self.registers.pc, self.registers.get_named)
 
@@ -101,15 +99,15 @@ class Tracee:
         registers = self.registers
         return self.arch.instructions.step_targets(code, registers.pc, registers.get_named)
 
-    def fired_triggers(self) -> list[Trigger]:
+    def fired_triggers(self) -> list[triggers.Trigger]:
         return self.triggers.fired(self._cause_of_sigtrap)
 
-    def _cause_of_sigtrap(self) -> Cause | None:
+    def _cause_of_sigtrap(self) -> triggers.Cause | None:
         if not (info := self.signals.received):
             return None
         code, address = siginfo.number_and_code(info)[1], siginfo.fault_address(info)
         pc = self.registers.pc
-        return Cause(pc, code, address, lambda: self.accesses_ahead(self.code_ahead()))
+        return triggers.Cause(pc, code, address, lambda: self.accesses_ahead(self.code_ahead()))
 
     def syscall_result(self) -> int | None:
         """Return the result of the call that the thread is leaving, if it is leaving one."""

@@ -1,6 +1,6 @@
 """Runs a trace in one address space. Each traced address is a point of trapline's own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -14,8 +14,8 @@ from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.points.pads import NotYet
 from stub.targets.linux.points.record import Record, locate
-from stub.targets.linux.tracing.ring import Ring, TraceRecipe, check_fit_for_pad, recipe
-from stub.targets.tracing import Cause, Ending, Tally, Tracepoint, TracepointReport
+from stub.targets.linux.tracing.ring import Ring, check_fit_for_pad, recipe
+from stub.targets.tracing import Cause, Ending, Tally, Tracepoint, TracepointReport, plans
 from stub.targets.tracing.experiment import Experiment
 
 
@@ -27,7 +27,7 @@ class _Agent:
         self.tracepoints = tracepoints
         self.stops = 0
 
-    def recipe(self) -> TraceRecipe:
+    def recipe(self) -> plans.Plan:
         return self._collector.recipe(self.tracepoints)
 
     def act(self, tid: int) -> None:
@@ -36,14 +36,12 @@ class _Agent:
 
 
 class Collector:
-    def __init__(
-        self, process: LinuxProcess, experiment: Experiment, threads: Mapping[int, LinuxThread]
-    ) -> None:
+    def __init__(self, process: LinuxProcess, experiment: Experiment, inferiors: Inferiors) -> None:
         self.process = process
         self.points = process.space_points
         self._space = process.space
         self._experiment = experiment
-        self._threads = threads
+        self._threads = inferiors.threads
         self._agents: dict[int, tuple[Record, _Agent]] = {}
         self._ring: Ring | None = None
         self._why_no_ring = ""
@@ -114,7 +112,7 @@ class Collector:
                 self._experiment.end_pass(tracepoint)
         return self._active and more > 0
 
-    def recipe(self, tracepoints: Sequence[Tracepoint]) -> TraceRecipe:
+    def recipe(self, tracepoints: Sequence[Tracepoint]) -> plans.Plan:
         check_fit_for_pad(tracepoints, self._experiment, self._space.arch)
         self._ring = self._ring or self._map_ring()
         return recipe(tracepoints, self._experiment, self._ring)
@@ -161,7 +159,7 @@ class LinuxTracing:
 
     def start(self, pid: int) -> None:
         process = self._inferiors.processes[pid]
-        self._collector = Collector(process, self.experiment, self._inferiors.threads)
+        self._collector = Collector(process, self.experiment, self._inferiors)
         self.experiment.start(self._collector, process.arch)
 
     def is_running_in(self, pid: int) -> bool:

@@ -4,34 +4,22 @@ The stub has a mapping of its own, so the frames outlast a crash. A forked child
 """
 
 import mmap
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from stub.targets import TargetError, futex
 from stub.targets.arch import Architecture
-from stub.targets.arch.pads import NoPad, Site
+from stub.targets.arch.pads import NoPad
 from stub.targets.bytecode.decode import decode
 from stub.targets.bytecode.opcodes import VARIABLES
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.inject.remote import RemoteSyscalls
 from stub.targets.linux.kernel import libc
 from stub.targets.spans import span
-from stub.targets.tracing import Counted, Tally, Tracepoint
+from stub.targets.tracing import Counted, Counts, Tally, Tracepoint, plans
 from stub.targets.tracing.buffer import TraceBuffer
 from stub.targets.tracing.experiment import Experiment
 from stub.targets.tracing.frames import WORD, general_registers
-from stub.targets.tracing.plans import (
-    CELL_SIZE,
-    CELLS,
-    FILL,
-    FRAME_UNIT,
-    FRAMES,
-    GATE,
-    LIMIT,
-    Plan,
-    Task,
-)
+from stub.targets.tracing.plans import CELL_SIZE, FILL, FRAMES, Plan, Task
 
 _SMALLEST, _LARGEST = 1 << 16, 1 << 26
 _NAME = b"trapline-trace"
@@ -55,7 +43,7 @@ class Ring:
     def cell(self, counted: Counted, value: int) -> int:
         """Return the address at which pads keep a count. A new one starts at `value`."""
         if counted not in self._cells:
-            offset = CELLS + CELL_SIZE * len(self._cells)
+            offset = plans.CELLS + CELL_SIZE * len(self._cells)
             if offset >= FRAMES:
                 raise NoPad("too many tracepoints and variables are in pads already")
             self._cells[counted] = offset
@@ -64,7 +52,7 @@ class Ring:
 
     def shut(self) -> bool:
         """Let no pad begin. Return whether any that had begun has finished."""
-        self._words[GATE // WORD] = 1
+        self._words[plans.GATE // WORD] = 1
         _fence()
         finished = any(not self._words[0] for _ in range(_LOOKS_AT_LOCK))
         _fence()
@@ -73,22 +61,22 @@ class Ring:
     def unlock(self) -> None:
         self._words[0] = 0
 
-    def take(self, buffer: TraceBuffer, counts: Counter[Counted]) -> None:
+    def take(self, buffer: TraceBuffer, counts: Counts) -> None:
         """Move the frames to the buffer, and read the counts. The ring must be shut."""
-        frames, length = divmod(self._words[FILL // WORD], FRAME_UNIT)
+        frames, length = divmod(self._words[FILL // WORD], plans.FRAME_UNIT)
         if length:
             buffer.add(self._memory[FRAMES : FRAMES + length], frames)
         self._words[FILL // WORD] = 0
         for counted, offset in self._cells.items():
             counts[counted] = self._words[offset // WORD]
 
-    def open(self, room: int, counts: Counter[Counted]) -> None:
+    def open(self, room: int, counts: Counts) -> None:
         """Let pads go on from these counts, and write up to `room` bytes."""
         for counted, offset in self._cells.items():
             self._words[offset // WORD] = counts[counted]
-        self._words[LIMIT // WORD] = min(room, self._capacity)
+        self._words[plans.LIMIT // WORD] = min(room, self._capacity)
         _fence()
-        self._words[GATE // WORD] = 0
+        self._words[plans.GATE // WORD] = 0
 
 
 def _map_here(path: str, size: int) -> mmap.mmap:
@@ -103,16 +91,6 @@ def _map_here(path: str, size: int) -> mmap.mmap:
 def _fence() -> None:
     """Python has no memory barrier. The kernel makes a full one before it looks for waiters."""
     libc.syscall("futex", 0, futex.WAKE | futex.PRIVATE, 1)
-
-
-@dataclass(frozen=True, slots=True)
-class TraceRecipe:
-    plan: Plan
-
-    def examine(self, arch: Architecture, address: int, code: bytes) -> Site:
-        from stub.targets.pads import examine_plan
-
-        return examine_plan(arch, address, code, self.plan)
 
 
 def check_fit_for_pad(
@@ -131,7 +109,7 @@ def check_fit_for_pad(
         raise NoPad("it reads $trace_timestamp")
 
 
-def recipe(tracepoints: Sequence[Tracepoint], experiment: Experiment, ring: Ring) -> TraceRecipe:
+def recipe(tracepoints: Sequence[Tracepoint], experiment: Experiment, ring: Ring) -> Plan:
     def cell(tally: Tally, owner: int | Tracepoint) -> int:
         return ring.cell((tally, owner), experiment.counts[tally, owner])
 
@@ -141,7 +119,7 @@ def recipe(tracepoints: Sequence[Tracepoint], experiment: Experiment, ring: Ring
 
     tasks = tuple(map(task, tracepoints))
     variables = tuple((number, cell(Tally.VARIABLE, number)) for number in _variables(tracepoints))
-    return TraceRecipe(Plan(ring.address, tasks, variables))
+    return Plan(ring.address, tasks, variables)
 
 
 def _variables(tracepoints: Sequence[Tracepoint]) -> list[int]:

@@ -1,7 +1,6 @@
 """Emits the instructions of compiled bytecode for aarch64."""
 
-from stub.targets.arch.pads import SavedFlags
-from stub.targets.arch.pads.backend import Emitter
+from stub.targets.arch.pads import SavedFlags, backend
 from stub.targets.arch.pads.listing import Label
 from stub.targets.bits import field, pack32
 from stub.targets.bytecode.opcodes import Op
@@ -45,7 +44,7 @@ def _access(opcode: int, offset: int, size: int) -> int:
     return opcode | _SCALED | offset // size << 10
 
 
-class Aarch64Emitter(Emitter):
+class Aarch64Emitter(backend.Emitter):
     general = range(31)
     sp = _SP
     temporary = _TEMPORARY

@@ -4,8 +4,7 @@ from stub.targets.arch.aarch64 import encoding as a64
 from stub.targets.arch.aarch64.encoding import matches
 from stub.targets.arch.aarch64.pads.emitter import Aarch64Emitter
 from stub.targets.arch.instructions import is_in_sequence
-from stub.targets.arch.pads import NoPad, Origin
-from stub.targets.arch.pads.backend import Copied
+from stub.targets.arch.pads import NoPad, Origin, backend
 from stub.targets.arch.pads.listing import Listing
 from stub.targets.bits import field, pack32, signed_field
 
@@ -51,7 +50,7 @@ _LOADS = {
 }
 
 
-def relocate(listing: Listing, code: bytes, pc: int) -> Copied:
+def relocate(listing: Listing, code: bytes, pc: int) -> backend.Copied:
     if reason := _refusal(code):
         raise NoPad(f"the instruction at {pc:#x} {reason}")
     word = a64.first_word(code)
@@ -66,7 +65,7 @@ def relocate(listing: Listing, code: bytes, pc: int) -> Copied:
     else:
         listing.emit(pack32(word))
     pinned = "must stay for indirect branches" if matches(word, *_BRANCH_TARGETS) else None
-    return Copied(4, matches(word, a64.BL, _BLR), pinned)
+    return backend.Copied(4, matches(word, a64.BL, _BLR), pinned)
 
 
 def _refusal(code: bytes) -> str | None:

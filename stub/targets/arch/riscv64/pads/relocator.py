@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 
 from stub.targets.arch.instructions import is_in_sequence
-from stub.targets.arch.pads import NoPad, Origin
-from stub.targets.arch.pads.backend import Copied
+from stub.targets.arch.pads import NoPad, Origin, backend
 from stub.targets.arch.pads.listing import Listing
-from stub.targets.arch.riscv64 import decoder
+from stub.targets.arch.riscv64 import decoder, registers
 from stub.targets.arch.riscv64 import encoding as rv
-from stub.targets.arch.riscv64.decoder import Branch, Jump
-from stub.targets.arch.riscv64.registers import INTEGER_NAMES
 from stub.targets.bits import field, low_bits, signed
 
 # Some of the vendors' instructions branch. 0x6B is reserved.
@@ -17,28 +14,28 @@ _UNKNOWN_OPCODES = (*rv.CUSTOM, 0x6B)
 _AUIPC_REACH = range(-(1 << 31) - 0x800, (1 << 31) - 0x800)
 
 
-def relocate(listing: Listing, code: bytes, pc: int) -> Copied:
+def relocate(listing: Listing, code: bytes, pc: int) -> backend.Copied:
     instructions = list(_split(code))
     if reason := _refusal(instructions):
         raise NoPad(f"the instruction at {pc:#x} {reason}")
     instruction, size = int.from_bytes(instructions[0], "little"), len(instructions[0])
     operation, rd = decoder.decode(code), field(instruction, 11, 7)
-    if isinstance(operation, Jump) and operation.links:
+    if isinstance(operation, decoder.Jump) and operation.links:
         _call(listing, operation, rd if size == 4 else rv.RA, pc, pc + size)
-        return Copied(size, is_call=True)
-    if isinstance(operation, Jump) and operation.base is None:
+        return backend.Copied(size, is_call=True)
+    if isinstance(operation, decoder.Jump) and operation.base is None:
         listing.jump(pc + operation.offset)
-    elif isinstance(operation, Branch):
+    elif isinstance(operation, decoder.Branch):
         # c.beqz and c.bnez differ in one bit, as beq and bne do.
         funct3 = field(instruction, 14, 12) if size == 4 else field(instruction, 13, 13)
-        left, right = map(INTEGER_NAMES.index, (operation.left, operation.right))
+        left, right = map(registers.INTEGER_NAMES.index, (operation.left, operation.right))
         listing.emit(rv.skip_unless(funct3, left, right))
         listing.leave(pc + operation.offset)
     elif field(instruction, 6, 0) == rv.AUIPC and rd:
         _assign(listing, rd, pc + signed(instruction & ~0xFFF, 32), then=Origin(pc + 4))
     else:
         listing.emit(code[:size])
-    return Copied(size)
+    return backend.Copied(size)
 
 
 def _split(code: bytes) -> Iterator[bytes]:
@@ -60,13 +57,13 @@ def _refusal(instructions: list[bytes]) -> str | None:
     return None
 
 
-def _call(listing: Listing, call: Jump, rd: int, pc: int, end: int) -> None:
+def _call(listing: Listing, call: decoder.Jump, rd: int, pc: int, end: int) -> None:
     if call.base is None:
         target = pc + call.offset
         _assign(listing, rd, end, then=Origin(target, testing=target == listing.site))
         listing.jump(target)
         return
-    base = INTEGER_NAMES.index(call.base)
+    base = registers.INTEGER_NAMES.index(call.base)
     if base == rd:
         raise NoPad(f"the call at {pc:#x} overwrites its own operand")
     _assign(listing, rd, end, then=Origin(call.offset, pc_base=call.base))
@@ -76,6 +73,6 @@ def _call(listing: Listing, call: Jump, rd: int, pc: int, end: int) -> None:
 def _assign(listing: Listing, rd: int, address: int, then: Origin) -> None:
     """Load an address in two instructions. A rollback between them finishes the job."""
     listing.link(address, lambda distance: rv.upper(rv.AUIPC, rd, distance), _AUIPC_REACH)
-    listing.origin = then._replace(assigned=((INTEGER_NAMES[rd], low_bits(address, 64)),))
+    listing.origin = then._replace(assigned=((registers.INTEGER_NAMES[rd], low_bits(address, 64)),))
     listing.link(address, lambda distance: rv.encode(rv.OP_IMM, 0, rd, rd, distance + 4))
     listing.origin = then

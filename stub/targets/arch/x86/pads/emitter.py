@@ -1,7 +1,6 @@
 """Emits the instructions of compiled bytecode for x86-64."""
 
-from stub.targets.arch.pads import SavedFlags
-from stub.targets.arch.pads.backend import Emitter
+from stub.targets.arch.pads import SavedFlags, backend
 from stub.targets.arch.pads.listing import Label
 from stub.targets.arch.x86.pads.jumps import jump_if
 from stub.targets.bits import pack32, signed, signed_range
@@ -40,7 +39,7 @@ def _memory(opcode: bytes, register: int, base: int, offset: int, wide: bool = T
     return _rex(register, base, wide) + opcode + modrm + sib + pack32(offset)[: 1 if short else 4]
 
 
-class X86Emitter(Emitter):
+class X86Emitter(backend.Emitter):
     general = (_RAX, _RBX, _RCX, _RDX, _RSI, _RDI, _RBP, _RSP, *range(8, 16))
     sp = _RSP
     temporary = _RCX

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from stub.targets.arch.pads.listing import JumpForm, Label, Listing
-from stub.targets.arch.x86.linkage import JMP_LENGTH, JMP_REACH, encode_jump
+from stub.targets.arch.x86.abi import JMP_LENGTH, JMP_REACH, encode_jump
 from stub.targets.bits import pack32
 from stub.targets.spans import common
 

@@ -2,8 +2,7 @@
 
 from capstone import CsInsn, x86
 
-from stub.targets.arch.pads import NoPad, Origin
-from stub.targets.arch.pads.backend import Copied
+from stub.targets.arch.pads import NoPad, Origin, backend
 from stub.targets.arch.pads.listing import Listing
 from stub.targets.arch.x86.decoder import LOCK, disassemble, has_16_bit_operand, is_direct_branch
 from stub.targets.arch.x86.pads.jumps import jump_if, relative
@@ -22,7 +21,7 @@ _REFUSED = {
 _COUNTING = ("loop", "loope", "loopne", "jcxz", "jecxz", "jrcxz")
 
 
-def relocate(listing: Listing, code: bytes, pc: int) -> Copied:
+def relocate(listing: Listing, code: bytes, pc: int) -> backend.Copied:
     instruction = disassemble(listing.word_size, code, pc)
     # capstone gets the length wrong where AVX-512 names a rounding mode.
     if instruction is None or "-sae}" in instruction.op_str:
@@ -45,7 +44,7 @@ def relocate(listing: Listing, code: bytes, pc: int) -> Copied:
         _plain(listing, instruction, code, start=1)
     else:
         _plain(listing, instruction, code)
-    return Copied(len(code), is_call)
+    return backend.Copied(len(code), is_call)
 
 
 def _end(instruction: CsInsn) -> int:
