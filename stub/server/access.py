@@ -5,9 +5,9 @@ import pwd
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from pathlib import Path
+from typing import NamedTuple
 
 from stub.server.address import Address, TcpAddress
 
@@ -20,8 +20,7 @@ _ROOT = 0
 _MAPPED_IPV4 = IPv6Network("::ffff:0:0/96")
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
+class Access(NamedTuple):
     """A peer on this machine is judged only by its user, and any other only by its address."""
 
     networks: tuple[Network, ...] = ()

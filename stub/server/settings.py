@@ -1,6 +1,5 @@
 """What the command line asks for."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from stub.server.access import Access
@@ -35,8 +34,7 @@ class Core(NamedTuple):
     program: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Inquiry:
+class Inquiry(NamedTuple):
     """`--monitor`: commands to run with no client."""
 
     commands: tuple[str, ...]
@@ -48,8 +46,7 @@ class Inquiry:
     disabled: frozenset[str]
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
+class Settings(NamedTuple):
     address: Address
     access: Access
     # The program is b"" when none was given. The other fields apply to later runs too.

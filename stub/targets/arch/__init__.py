@@ -40,8 +40,7 @@ class SyscallAbi:
         return {number: name for name, number in self.numbers.items()}
 
 
-@dataclass(frozen=True)
-class TlsAbi:
+class TlsAbi(NamedTuple):
     """Where thread-local storage lies, relative to the thread pointer."""
 
     # Finds the pointer, given a function that reads a regset and one that reads a register.
@@ -54,8 +53,7 @@ class TlsAbi:
     musl_dtv_bias: int = 0
 
 
-@dataclass(frozen=True)
-class TrapAbi:
+class TrapAbi(NamedTuple):
     """How the kernel reports traps and single steps. Ask through the methods of `Architecture`."""
 
     # The trap instructions that debuggers and compilers put in programs.

@@ -1,11 +1,10 @@
 """How the user has set up the target."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(NamedTuple):
     # This takes what a breakpoint's commands print.
     output: Callable[[bytes], None]
     hardware: bool = True

@@ -32,8 +32,8 @@ def examine_plan(arch: Architecture, address: int, code: bytes, plan: Plan) -> S
 def examine_recipe(
     arch: Architecture, address: int, code: bytes, recipe: tuple[bytes, ...] | Plan | None
 ) -> Site:
-    if isinstance(recipe, tuple):
-        return examine(arch, address, code, [decode(each) for each in recipe])
     if isinstance(recipe, Plan):
         return examine_plan(arch, address, code, recipe)
-    return examine_detour(arch, address, code)
+    if recipe is None:
+        return examine_detour(arch, address, code)
+    return examine(arch, address, code, [decode(each) for each in recipe])

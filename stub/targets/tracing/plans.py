@@ -1,6 +1,5 @@
 """What the stub and a tracepoint's pad agree on: the layout of a ring, and the work to do."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 # Offsets in a ring. The lock is at 0.
@@ -26,8 +25,7 @@ class Task(NamedTuple):
     usage: int
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(NamedTuple):
     """The work of a pad that serves the tracepoints at one address."""
 
     ring: int

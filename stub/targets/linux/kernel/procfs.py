@@ -52,10 +52,13 @@ def stat_fields(tid: int, name: str) -> list[bytes]:
 
 def _stat(tid: int) -> tuple[bytes, bytes]:
     """Return the thread's name and the fields that follow it. Both are empty if it has gone."""
-    try:
-        # The name may hold anything, even brackets.
-        head, _, tail = read(tid, f"task/{tid}/stat").rpartition(b") ")
-    except TargetError:
+    try:  # A listing of threads does this for each, so it makes no more calls than it must.
+        descriptor = os.open(f"/proc/{tid}/task/{tid}/stat", os.O_RDONLY)
+        try:
+            head, _, tail = os.read(descriptor, 4096).rpartition(b") ")  # A name may hold brackets.
+        finally:
+            os.close(descriptor)
+    except OSError:
         return b"", b""
     return head.partition(b"(")[2], tail
 
