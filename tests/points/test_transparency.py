@@ -228,3 +228,12 @@ def test_unusual_programs(begin, how):
     gdb("watch -l *watched")
     assert functions_until_done(gdb) == ["touch"]
     assert finish(gdb) == ["1"]
+
+
+def test_a_call_keeps_its_data_if_the_watch_goes_while_it_waits_at_its_entry(debug, build):
+    gdb = debug(build("held_read.c"))
+    assert "SIGBUS" in gdb("watch data.watched", "continue")
+    gdb("set scheduler-locking on", "thread 1", "set var go = 1", "tcatch syscall read", "continue")
+    # The handler's entry runs alone, so the reader is made ready for its call, but is not resumed.
+    gdb("set scheduler-locking off", "thread 2", "stepi", "delete", "continue")
+    gdb.server.expect("RESULT 5 'hello'")

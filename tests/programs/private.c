@@ -6,6 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+void in_child(void) { _exit(7); }
+
 int main(int count, char **words) {
     char *command[] = {"sh", "-c", "exit 7", NULL};
     pid_t child = -1;
@@ -14,7 +16,7 @@ int main(int count, char **words) {
     if (!strcmp(words[1], "spawn"))
         posix_spawnp(&child, "sh", NULL, NULL, command, NULL);
     else if ((child = strcmp(words[1], "fork") ? vfork() : fork()) == 0)
-        _exit(7);
+        in_child();
     waitpid(child, &status, 0);
-    printf("RESULT exit %d\n", WEXITSTATUS(status));
+    printf("RESULT exit %d\n", WIFEXITED(status) ? WEXITSTATUS(status) : -1);
 }

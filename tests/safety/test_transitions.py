@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -19,6 +20,18 @@ def test_a_child_whose_memory_is_denied(serve, connect, build, how):
     gdb = connect(serve(program, how, prefix=UNPRIVILEGED), program)
     assert "exited normally" in gdb("continue")
     gdb.server.expect("RESULT exit 7")
+
+
+@pytest.mark.parametrize("condition", ["", "if $sp == 0"])
+def test_a_child_that_we_cannot_reach_is_born_without_traps(serve, connect, build, condition):
+    program = build("private.c")
+    server = serve(program, "fork", options=["--disable", "hardware"], prefix=UNPRIVILEGED)
+    gdb = connect(server, program)
+    gdb("tbreak main")
+    gdb("continue")
+    gdb(f"break in_child {condition}")
+    assert "exited normally" in gdb("continue")
+    server.expect("RESULT exit 7")
 
 
 @root_only
@@ -40,3 +53,12 @@ def test_points_that_never_settle_end_in_a_stop(serve, drive, subject):
     server.expect("still not in place")
     driver.detach()
     subject.check()
+
+
+def test_a_sharer_of_memory_that_dies_after_its_process_has_gone(serve, connect, build):
+    program = build("sharer.c")
+    gdb = connect(serve(program, options=["--multi"]), program, mode="extended-remote")
+    assert "exited normally" in gdb("continue")
+    os.kill(int(gdb.server.expect(r"SHARER (\d+)\n")[1]), signal.SIGKILL)
+    gdb("set remote exec-file /bin/true")
+    assert "exited normally" in gdb("run")

@@ -11,13 +11,10 @@ from typing import NamedTuple
 from stub.targets.linux.kernel import procfs
 from stub.targets.linux.points.arena import Arena
 from stub.targets.linux.points.layout import Layout
-from stub.targets.linux.syscalls.buffers import Claim
+from stub.targets.linux.syscalls.buffers import PASSES, Claim
 from stub.targets.linux.syscalls.footprint import REMAPS, Footprint
 from stub.targets.linux.tracee import Guard, Tracee
 from stub.targets.spans import bounds, common, overlapping
-
-# This is the right to run the instruction that is under a trap or a jump.
-PASSES = 0x20
 
 
 class Obstacles(NamedTuple):

@@ -11,14 +11,13 @@ from stub.targets.arch.triggers import Trigger, TriggerKind
 from stub.targets.linux.kernel.ptrace import PtraceFailed
 from stub.targets.linux.kernel.siginfo import FAULTS
 from stub.targets.linux.points.accesses import AccessTracker
-from stub.targets.linux.points.claims import PASSES
 from stub.targets.linux.points.guards import restore_rseq
 from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.record import Mechanism, Record
 from stub.targets.linux.points.scripts import run_script
 from stub.targets.linux.points.syscall_tracker import SyscallTracker
 from stub.targets.linux.points.watches import Hit, Watches
-from stub.targets.linux.syscalls.buffers import Claim
+from stub.targets.linux.syscalls.buffers import PASSES, Claim
 from stub.targets.linux.syscalls.footprint import ANYTHING, EVERY_MAPPING, NOTHING, Footprint
 from stub.targets.linux.tracee import State, Tracee
 from stub.targets.spans import holding, span

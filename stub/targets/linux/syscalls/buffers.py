@@ -8,6 +8,8 @@ from stub.targets.linux.tracee import Call, Tracee
 from stub.targets.spans import span
 
 READS, UPDATES = PROT_READ, PROT_READ | PROT_WRITE
+# This is the right to run the instruction that is under a trap or a jump.
+PASSES = 0x20
 
 
 class Claim(NamedTuple):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from stub.targets import futex
 from stub.targets.linux.kernel import procfs
-from stub.targets.linux.syscalls.buffers import READS, TIME, UPDATES, Buffers, Claim, buffers_of
+from stub.targets.linux.syscalls import buffers
+from stub.targets.linux.syscalls.buffers import PASSES, READS, TIME, UPDATES, Buffers, Claim
 from stub.targets.linux.tracee import SPAWNS, AddressSpace, Call, Tracee
 from stub.targets.spans import EVERYWHERE, PAGE, bounds, pages, span
 
@@ -113,6 +114,9 @@ def footprint(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) ->
     name, arguments = call.name, call.arguments
     if name in _WRITES and procfs.link(tracee.tid, f"fd/{arguments[0]}").endswith(b"/mem"):
         return EVERY_MAPPING  # A write through /proc ignores page rights.
+    if name in SPAWNS and not procfs.link(tracee.tid, "exe"):
+        # /proc will deny us the child too, so we could never take out a trap that it inherited.
+        return Footprint((Claim(EVERYWHERE, ~REMAPS), Claim(EVERYWHERE, PASSES)))
     if name in _OPEN_EVERY_GUARD or (guarded and _reads_mappings(tracee, call)):
         return Footprint((Claim(EVERYWHERE, ~REMAPS),))
     if name in _BY_ARGUMENTS:
@@ -121,13 +125,13 @@ def footprint(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) ->
         return _brk(space, arguments[0])
     if name in ("rt_sigreturn", "sigreturn"):
         return Footprint((Claim(span(tracee.registers.sp - 16, SIGNAL_FRAME), READS),))
-    buffers = buffers_of(tracee, call)
-    if buffers is None:
+    found = buffers.buffers_of(tracee, call)
+    if found is None:
         return ANYTHING
-    claims = tuple(buffer.claim for buffer in buffers)
-    if "nanosleep" in name and len(buffers) == 1:  # It has only the time, which it reads first.
+    claims = tuple(buffer.claim for buffer in found)
+    if "nanosleep" in name and len(found) == 1:  # It has only the time, which it reads first.
         return Footprint(claims, until_asleep=True)
-    return Footprint(claims, buffers)
+    return Footprint(claims, found)
 
 
 def _reads_mappings(tracee: Tracee, call: Call) -> bool:
