@@ -1,11 +1,11 @@
 """Signals, endings, steps, calls and system calls."""
 
-import os
 import re
 import signal
 
 import pytest
 
+from tests.rig.subject import send_signal
 from tests.rig.tools import needs_catch_syscall
 
 pytestmark = pytest.mark.board
@@ -77,7 +77,7 @@ def test_a_signal_that_comes_between_a_breakpoint_and_its_step(debug, build, com
     gdb = debug(build("handlers.c"))
     gdb("handle SIGUSR1 nostop noprint pass", "advance armed")
     before = gdb.number("$pc")
-    os.kill(gdb.server.program_pid, signal.SIGUSR1)
+    send_signal(gdb.server.program_pid, signal.SIGUSR1)
     assert "exited" not in gdb(command)
     assert gdb.number("handled") == 1
     assert gdb.number("$pc") != before

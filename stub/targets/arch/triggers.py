@@ -85,7 +85,7 @@ class TriggerModel:
     def pool(self, kind: TriggerKind) -> Pool:
         return self.pools[0] if kind in self.pools[0].kinds else self.pools[1]
 
-    def cover(self, kind: TriggerKind, address: int, length: int) -> list[Trigger] | None:
+    def triggers_for(self, kind: TriggerKind, address: int, length: int) -> list[Trigger] | None:
         """Triggers for exactly these bytes, or None if the CPU has too few."""
         pieces: list[Trigger] = []
         end, slots = address + length, self.pool(kind).slots

@@ -74,7 +74,7 @@ class TriggerAllocator:
     def _wanted_for(self, point: Point) -> list[Trigger] | None:
         kind, address, length = point
         if kind.is_watch:
-            return self._model.cover(_WATCH_TRIGGERS[kind], address, length)
+            return self._model.triggers_for(_WATCH_TRIGGERS[kind], address, length)
         return [Trigger(TriggerKind.EXECUTE, address, 1)]
 
     def _pool_of(self, point: Point) -> Pool:

@@ -21,9 +21,9 @@ def written(old, new):
 
 def test_any_run_within_a_doubleword_takes_one_slot():
     model = trigger_model(6, 2)
-    assert model.cover(WRITE, 0x1001, 10) == [(WRITE, 0x1001, 7), (WRITE, 0x1008, 3)]
-    assert model.cover(WRITE, 0x1001, 16) is None
-    assert trigger_model(0, 0).cover(WRITE, 0x1000, 1) is None
+    assert model.triggers_for(WRITE, 0x1001, 10) == [(WRITE, 0x1001, 7), (WRITE, 0x1008, 3)]
+    assert model.triggers_for(WRITE, 0x1001, 16) is None
+    assert trigger_model(0, 0).triggers_for(WRITE, 0x1000, 1) is None
 
 
 def test_slots_select_their_bytes():
