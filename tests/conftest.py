@@ -27,9 +27,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_configure(config):
-    # A background job ignores SIGINT, and would pass that on to everything that the tests start.
+    # A background job or nohup ignores these, and would pass that on to all that the tests start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     config.addinivalue_line("markers", "board: also runs on the emulated boards")
     config.addinivalue_line("markers", "smoke: one of the few that CI runs on each board")
 
