@@ -52,8 +52,7 @@ def _tcp_owner(connection: socket.socket) -> int | None:
     ends = [(parse_host(name[0]), name[1]) for name in names]
     tables = [("tcp", ends)] if ends[0][0].version == 4 else []
     # An IPv6 socket can be the peer of an IPv4 connection too.
-    as_ipv6 = [(h if h.version == 6 else IPv6Address(f"::ffff:{h}"), port) for h, port in ends]
-    tables.append(("tcp6", list(as_ipv6)))
+    tables.append(("tcp6", [(_as_ipv6(host), port) for host, port in ends]))
     # Read each table twice, because a reader can miss a row while other sockets come and go.
     for table, table_ends in tables * 2:
         uid = _find_owner(table, " ".join(_table_form(*end) for end in table_ends))
@@ -69,6 +68,10 @@ def _find_owner(table: str, ends: str) -> int | None:
             if columns[_INODE_COLUMN] != "0":
                 return int(columns[_UID_COLUMN])
     return None
+
+
+def _as_ipv6(host: Host) -> Host:
+    return host if host.version == 6 else IPv6Address(f"::ffff:{host}")
 
 
 def _table_form(host: Host, port: int) -> str:

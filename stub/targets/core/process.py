@@ -16,7 +16,7 @@ from stub.targets.arch.host import saved_architecture
 from stub.targets.arch.registers import Register
 from stub.targets.core.dump import NT_SIGINFO, Dump, SavedThread
 from stub.targets.core.memory import CoreMemory
-from stub.targets.files.process_files import OpenFile, ProcessFiles, os_error
+from stub.targets.files.process_files import WRITING_FLAGS, OpenFile, ProcessFiles, os_error
 from stub.targets.formats.maps import Region, format_maps
 from stub.targets.loader.libraries import first_export, loaded_files
 from stub.targets.loader.memory import AT_ENTRY, AT_RANDOM, AT_SYSINFO_EHDR, Memory, read_auxv
@@ -32,7 +32,7 @@ class CoreFiles:
         self._machine = ProcessFiles(None)
 
     def open(self, path: bytes, flags: int = os.O_RDONLY, mode: int = 0) -> File:
-        if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
+        if flags & WRITING_FLAGS:
             raise os_error(errno.EROFS)
         if make := self._proc.get(self._proc_name(path) or b""):
             file = OpenFile(os.memfd_create("proc"))

@@ -15,7 +15,7 @@ _PROCESS_PATH = re.compile(rb"/+proc/+(?:[0-9]+|(self|thread-self))(?=/|$)")
 _DELETED = b" (deleted)"
 # A FIFO or a device must not hold up the server, nor a terminal become its own.
 _ALWAYS = os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
-_CHANGING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _MAX_SYMLINKS = 40
 _PATH_MAX = 4096
 
@@ -81,7 +81,7 @@ class ProcessFiles:
     def open(self, path: bytes, flags: int = os.O_RDONLY, mode: int = 0) -> OpenFile:
         exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         follow = not (exclusive or flags & os.O_NOFOLLOW)
-        with self._locate(path, follow, as_mapped=follow and not flags & _CHANGING) as place:
+        with self._locate(path, follow, as_mapped=follow and not flags & WRITING_FLAGS) as place:
             flags |= _ALWAYS if place.follow else _ALWAYS | os.O_NOFOLLOW
             return OpenFile(os.open(place.name, flags, mode, dir_fd=place.directory))
 

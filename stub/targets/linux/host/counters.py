@@ -105,12 +105,12 @@ _REFUSALS = {
 class _PerfCounter:
     """One descriptor for each thread there is now. Threads that are born later inherit one."""
 
-    def __init__(self, event: _Event, tids: Sequence[int], flags: int) -> None:
+    def __init__(self, kind: int, config: int, tids: Sequence[int], flags: int) -> None:
         self._descriptors: list[int] = []
         try:
             for tid in tids:
                 with suppress(ProcessLookupError):
-                    self._descriptors.append(perf.open_counter(tid, *event[:2], flags))
+                    self._descriptors.append(perf.open_counter(tid, kind, config, flags))
         except OSError:
             self.close()
             raise
@@ -130,7 +130,7 @@ def _open_best(event: _Event, tids: Sequence[int]) -> tuple[_PerfCounter, str]:
     flags, source = INHERIT | NOT_BY_FORKS, "perf"
     while True:
         try:
-            return _PerfCounter(event, tids, flags), source
+            return _PerfCounter(event.type, event.config, tids, flags), source
         except OSError as error:
             may_narrow = not (flags & USER_MODE_ONLY or event.in_kernel)
             if error.errno == errno.EINVAL and flags & NOT_BY_FORKS:

@@ -14,6 +14,7 @@ from signal import strsignal
 
 from stub.targets import futex
 from stub.targets.api.requests import ThreadId
+from stub.targets.files.process_files import WRITING_FLAGS
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.inject.remote import CallFailed, RemoteSyscalls
 from stub.targets.linux.kernel import procfs, ptrace
@@ -41,7 +42,6 @@ _HARMLESS = frozenset({
 # These move a file's offset, which the process shares if it opened the file.
 _ON_OWN_FILES = frozenset({"read", "readv", "lseek", "_llseek", "getdents64", "fcntl", "fcntl64"})
 _FLAGS_ARGUMENT = {"open": 1, "openat": 2}
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 class FunctionCaller:
@@ -167,7 +167,7 @@ class _ConfinedCaller(FunctionCaller):
 
     def serve(self, call: Call, deadline: float) -> None:
         name, arguments = call.name, call.arguments
-        if name in _FLAGS_ARGUMENT and not arguments[_FLAGS_ARGUMENT[name]] & _WRITING:
+        if name in _FLAGS_ARGUMENT and not arguments[_FLAGS_ARGUMENT[name]] & WRITING_FLAGS:
             super().serve(call, deadline)
             self._opened += (self._tracee.syscall_result(),)
         elif name in _HARMLESS or (name in _ON_OWN_FILES and arguments[0] in self._opened):
