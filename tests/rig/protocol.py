@@ -10,6 +10,7 @@ GDB_18 = (
     "QThreadEvents+;QThreadOptions+;no-resumed+;xmlRegisters=i386;error-message+;binary-upload+"
 )
 _PACKET = re.compile(rb"([$%])([^#]*)#(..)", re.DOTALL)
+_OUTPUT = re.compile(r"O((?:[0-9a-f]{2})+)")
 
 
 class HungUp(AssertionError):
@@ -61,13 +62,18 @@ def stop_fields(reply):
 
 
 class RawClient:
-    """Calling it sends a packet and returns the reply. Text stands for bytes, as Latin-1."""
+    """Calling it sends a packet and returns the reply. Text stands for bytes, as Latin-1.
+
+    The `O` packets that answer `qRcmd` are replies. All others are notices, and go to `console`.
+    """
 
     def __init__(self, port):
         self.socket = socket.create_connection(("127.0.0.1", port), TIMEOUT)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self.acknowledges = True
         self.marks = b""  # all that came between packets
+        self.console = ""
+        self._in_monitor_command = False
         self._buffer = b""
         self._arrived = {b"$": [], b"%": []}
 
@@ -76,6 +82,7 @@ class RawClient:
 
     def send(self, payload):
         data = payload.encode("latin-1") if isinstance(payload, str) else payload
+        self._in_monitor_command = data.startswith(b"qRcmd")
         self.socket.sendall(packet(data))
 
     def __call__(self, payload):
@@ -83,7 +90,11 @@ class RawClient:
         return self.reply()
 
     def reply(self):
-        return self._next(b"$")
+        while True:
+            reply = self._next(b"$")
+            if self._in_monitor_command or not (output := _OUTPUT.fullmatch(reply)):
+                return reply
+            self.console += bytes.fromhex(output[1]).decode(errors="replace")
 
     def notification(self):
         return self._next(b"%")
