@@ -82,6 +82,8 @@ class Notifications:
     # The stop that was sent last and is not yet acknowledged, and those that are to follow it.
     sent: Stop | None = None
     backlog: deque[Stop] = field(default_factory=deque)
+    # The processes that were there when the client last resumed a thread.
+    familiar: tuple[Process, ...] = ()
 
 
 class OpenFile(NamedTuple):

@@ -54,6 +54,7 @@ def _resume(client: Client, actions: list[Action]) -> bytes | None:
         refuse(target, "run the program")
     if non_stop:
         client.notifications.enabled = True
+        client.notifications.familiar = tuple(target.processes.values())
         return OK
     client.waiting = True
     return None

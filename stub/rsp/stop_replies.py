@@ -38,7 +38,8 @@ def stop_reply(client: Client, stop: stops.Stop) -> bytes:
     named = b"" if "Tthread" in disabled else b"thread:%b;" % client.thread_text(stop.thread)
     if client.dialect.is_lldb and thread:
         named += b"hexname:%b;" % hexlify(thread.name_and_core()[0])
-    return b"T%02x%b%b%b" % (number, _reason(client, stop), _expedited(thread, stop), named)
+    registers = _expedited(thread) if thread and _knows_layout(client, thread, stop) else b""
+    return b"T%02x%b%b%b" % (number, _reason(client, stop), registers, named)
 
 
 def _ending(client: Client, stop: stops.ProcessEnded) -> bytes:
@@ -89,10 +90,18 @@ def _expediter(arch: Architecture) -> Callable[[bytearray], bytes]:
     )
 
 
-def _expedited(thread: Thread | None, stop: stops.Stop) -> bytes:
-    # After an exec, the client still has the old program's registers in mind.
-    if thread is None or isinstance(stop, stops.Execed):
-        return b""
+def _knows_layout(client: Client, thread: Thread, stop: stops.Stop) -> bool:
+    """gdb rejects a whole stop reply whose registers are not the size that it has in mind.
+
+    After an exec, it still has the old program's in mind. And it parses a notification on arrival,
+    which for a new process may be before it has read the description. It resumes nothing till then.
+    """
+    if isinstance(stop, stops.Execed):
+        return False
+    return not client.target.policy.non_stop or thread.process in client.notifications.familiar
+
+
+def _expedited(thread: Thread) -> bytes:
     arch = thread.process.arch
     try:
         return _expediter(arch)(thread.regset(*arch.pc.regset))

@@ -143,3 +143,22 @@ def test_the_next_client_finds_the_process(extended, connect, build):
     second = connect(first.server, build("counter.c"), mode="extended-remote")
     assert second.number("total") == 10
     assert "exited normally" in second("continue")
+
+
+@pytest.mark.parametrize("setting", ["set non-stop on", "maint set target-non-stop on"])
+def test_an_attach_in_an_inferior_that_has_no_program_yet(serve, connect, service, setting):
+    gdb = connect(serve(options=["--multi"]), None, ["set sysroot /", setting], "extended-remote")
+    for number in (1, 2):
+        assert "badly formatted" not in gdb(f"inferior {number}", f"attach {service().pid} &")
+        eventually(lambda: gdb.value("sizeof ticks") == "24")
+        gdb("add-inferior")
+
+
+@pytest.mark.parametrize("latest", [1, 2])
+def test_the_next_client_finds_two_processes(extended, connect, build, latest):
+    first, program = extended("counter.c"), build("counter.c")
+    first("break add", "run", f"add-inferior -exec {program}", "inferior 2")
+    first(f"set remote exec-file {program}", "run", f"inferior {latest}", "continue", "disconnect")
+    second = connect(first.server, None, ["set sysroot /"], "extended-remote")
+    assert "badly formatted" not in second.greeting
+    assert len(second.threads()) == 2
