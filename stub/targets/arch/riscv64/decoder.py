@@ -34,12 +34,18 @@ class Transfer(NamedTuple):
     exclusive: bool = False
 
 
+class VectorTransfer(NamedTuple):
+    """A load or store whose extent depends on the vector registers."""
+
+    word: int
+
+
 class Unknown(NamedTuple):
     """An instruction that goes on to the next one, but may touch any memory."""
 
 
 # None stands for an instruction that neither jumps nor touches memory.
-Operation = Jump | Branch | Transfer | Unknown | None
+Operation = Jump | Branch | Transfer | VectorTransfer | Unknown | None
 
 _LR, _SC, _LOAD_ACQUIRE, _STORE_RELEASE = 2, 3, 6, 7
 
@@ -99,11 +105,13 @@ def _standard(word: int) -> Operation:
     return None
 
 
-def _load_or_store(word: int, base: str) -> Transfer | Unknown:
+def _load_or_store(word: int, base: str) -> Transfer | VectorTransfer | Unknown:
     opcode, width = word & 0x7F, field(word, 14, 12)
     floating = opcode in (rv.LOAD_FP, rv.STORE_FP)
-    if floating and not 1 <= width <= 3:  # a vector, or a quad that the register file cannot hold
+    if floating and width == 4:  # the register file cannot hold a quad
         return Unknown()
+    if floating and not 1 <= width <= 3:
+        return VectorTransfer(word)
     size = 1 << width % 4
     if opcode in (rv.LOAD, rv.LOAD_FP):
         return Transfer(base, signed_field(word, 31, 20), size, True, False)

@@ -1,7 +1,7 @@
 """Where RISC-V instructions go, and the memory that they touch."""
 
 from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
-from stub.targets.arch.riscv64 import decoder
+from stub.targets.arch.riscv64 import decoder, vectors
 from stub.targets.arch.riscv64.decoder import Branch, Jump, Transfer, Unknown, decode, length
 from stub.targets.arch.riscv64.encoding import C_EBREAK, EBREAK, ECALL
 from stub.targets.bits import low_bits
@@ -45,6 +45,8 @@ class RiscvInstructions(InstructionSet):
         match decode(code):
             case Transfer(base, offset, size, reads, writes):
                 return [Access(low_bits(read(base) + offset, 64), size, reads, writes)]
+            case decoder.VectorTransfer(word):
+                return vectors.accesses(word, read)
             case Unknown():
                 return None
         return []
