@@ -3,12 +3,15 @@
 from collections.abc import Callable
 
 from stub.targets.arch.aarch64 import encoding as a64
-from stub.targets.arch.aarch64 import transfers
+from stub.targets.arch.aarch64 import scalable, transfers
 from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
 from stub.targets.bits import field
 
 _LENGTH = 4
 _LOAD_OR_STORE = (0x0A000000, 0x08000000)
+_SVE, _SME = (0x1E000000, 0x04000000), (0x9E000000, 0x80000000)
+# The loads and stores of the ZA array, and those of several vectors at once.
+_SME_TRANSFERS = ((0xFE000000, 0xE0000000), (0xFE800000, 0xA0000000))
 # `dc zva` and `dc gzva`, which zero a block of memory, without their register field.
 _ZERO_BLOCK = (0xD50B7420, 0xD50B7480)
 
@@ -45,9 +48,13 @@ class Aarch64Instructions(InstructionSet):
         if word & ~31 in _ZERO_BLOCK and (size := self._zeroed_block_size()):
             address = transfers.untagged(transfers.general(read, word & 31))
             return [Access(address - address % size, size, False, True)]
-        scalable = field(word, 28, 27) == 0  # SVE, SME, and what is reserved for more
+        if a64.matches(word, scalable.TRANSFERS):
+            return scalable.accesses(word, read) if self._vector_prefix == "z" else None
+        if a64.matches(word, _SVE, _SME):
+            return None if a64.matches(word, *_SME_TRANSFERS) else []
+        reserved = field(word, 28, 27) == 0
         cache_maintenance = word & 0xFFF80000 == 0xD5080000  # it faults as a load or store would
-        return None if scalable or cache_maintenance else []
+        return None if reserved or cache_maintenance else []
 
     def plain_store(self, code: bytes, pc: int, read: RegisterReader) -> PlainStore | None:
         transfer = transfers.decode(a64.first_word(code), pc, read)
