@@ -9,14 +9,14 @@ import capstone
 from capstone.x86_const import X86_OP_IMM, X86_OP_MEM, X86_OP_REG
 
 from stub.targets.arch.instructions import Flow, RegisterReader
-from stub.targets.arch.x86 import mnemonics, operands, xsave
+from stub.targets.arch.x86 import mnemonics, operands, segments, vectors, xsave
 from stub.targets.arch.x86.operands import Address, Field, Instruction, Move, Operand, Pieces
 
 _LEGACY_PREFIXES = b"\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3"
 _PREFIXES = {4: _LEGACY_PREFIXES, 8: _LEGACY_PREFIXES + bytes(range(0x40, 0x50))}
 _OPERAND_SIZE, _ADDRESS_SIZE, LOCK, _REPNE, _REP = b"\x66\x67\xf0\xf2\xf3"
 _REX_W = range(0x48, 0x50)
-_EVEX = 0x62
+_CACHE_LINE = 64
 _STRING_OPCODES = b"\x6c\x6d\x6e\x6f\xa4\xa5\xa6\xa7\xaa\xab\xac\xad\xae\xaf"
 _STORE_OPCODES = b"\x88\x89\xa2\xa3\xc6\xc7"
 # Far calls and jumps through memory, which capstone names as near ones: ff /3 and ff /5.
@@ -109,7 +109,7 @@ class _Analysis:
         self._wide = bool(self._prefixes) and self._prefixes[-1] in _REX_W
         self._narrow = has_16_bit_operand(self._word, code)
         self._address_bits = (4 if _ADDRESS_SIZE in self._prefixes else 8) * self._word
-        self._evex = self._body.startswith(bytes([_EVEX])) and self._name != "bound"
+        self._evex = self._body.startswith(bytes([vectors.EVEX])) and self._name != "bound"
         self._slot = 2 if self._narrow else self._word
 
     def instruction(self) -> Instruction:
@@ -117,6 +117,8 @@ class _Analysis:
             return Instruction(self._raw.size, ())
         if not self._body or mnemonics.UNKNOWN.fullmatch(self._name):
             raise _Unknown
+        if mnemonics.INDEXED.fullmatch(self._name):
+            return self._indexed()
         jumps = self._name in ("call", "jmp", "ret")
         far = self._body[0] == _INDIRECT and self._body[1] >> 3 & 7 in _FAR_FORMS
         if jumps and (far or self._narrow):  # Intel and AMD disagree on 16-bit branches
@@ -132,6 +134,22 @@ class _Analysis:
         found = (*explicit, *self._implicit(), *stack)
         stored = self._stored() if explicit else None
         return Instruction(self._raw.size, found, moves, stored, jumps)
+
+    def _indexed(self) -> Instruction:
+        self._require(xsave.Component.OPMASK if self._evex else xsave.Component.YMM_HIGH)
+        memory = next(each.mem for each in self._raw.operands if each.type == X86_OP_MEM)
+        if self._address_bits == 16 or self._raw.modrm & 7 != 4:  # it is invalid with no SIB byte
+            raise _Unknown
+        lanes = vectors.Lanes.decode(self._body, self._word)
+        address = self._address(memory, lanes.element, with_index=False)
+        writes = "scatter" in self._name
+        operand = Operand(address, lanes.element, not writes, writes, lanes.pieces)
+        return Instruction(self._raw.size, (operand,), cleared=lanes.mask_names)
+
+    def _require(self, component: xsave.Component) -> None:
+        """Any bytes may come to be decoded, even those that name registers which this CPU lacks."""
+        if not self._layout or component not in self._layout.areas:
+            raise _Unknown
 
     def _explicit(self, place: int, operand: Any) -> Operand:
         size = self._size(operand)
@@ -160,10 +178,10 @@ class _Analysis:
             raise _Unknown
         return size
 
-    def _address(self, memory: Any, size: int) -> Address:
+    def _address(self, memory: Any, size: int, with_index: bool = True) -> Address:
         base, index = self._raw.reg_name(memory.base), self._raw.reg_name(memory.index)
         relative = base in ("rip", "eip")
-        named = [(base, 1), (index, memory.scale)]
+        named = [(base, 1), (index if with_index else None, memory.scale)]
         terms = tuple(
             (self._field(name).register, scale)
             for name, scale in named
@@ -172,7 +190,7 @@ class _Analysis:
         displacement = self._displacement(memory, size) + (self._raw.size if relative else 0)
         if self._name == "pop" and (self._sp, 1) in terms:  # it uses the new stack pointer
             displacement += self._slot
-        segment = self._segment_base(self._raw.reg_name(memory.segment))
+        segment = self._segment(self._raw.reg_name(memory.segment))
         return Address(terms, displacement, (1 << self._address_bits) - 1, relative, segment)
 
     def _displacement(self, memory: Any, size: int) -> int:
@@ -182,12 +200,8 @@ class _Analysis:
             return int.from_bytes([self._body[7 if has_sib else 6]], signed=True) * size
         return int(memory.disp)
 
-    def _segment_base(self, segment: str | None) -> str | None:
-        if segment not in ("fs", "gs"):  # the other segments start at 0
-            return None
-        if self._word == 4:  # the base is in a descriptor, not in a register
-            raise _Unknown
-        return f"{segment}_base"
+    def _segment(self, name: str | None) -> operands.Segment | None:
+        return partial(segments.linear_address, name, self._word) if name in ("fs", "gs") else None
 
     def _pieces(self, size: int) -> _PiecesOf | None:
         if formats := mnemonics.XSAVE_FORMATS.get(self._name.removesuffix("64")):
@@ -203,9 +217,11 @@ class _Analysis:
 
     def _mask(self, element: int, size: int) -> operands.Mask | None:
         if "maskmov" in self._name:
-            return partial(operands.sign_bits, int(self._register_name(1)[3:]), element, size)
+            self._require(xsave.Component.YMM_HIGH)
+            return partial(vectors.sign_bits, int(self._register_name(1)[3:]), element, size)
         if not self._evex:
             return None
+        self._require(xsave.Component.OPMASK)
         number, broadcast = self._body[3] & 7, self._body[3] & 0x10
         return Field(f"k{number}", 0, 64).value if number and not broadcast else None
 
@@ -229,15 +245,31 @@ class _Analysis:
             entry = partial(operands.table_entry, self._fields["al"])
             return [Operand(self._implicit_address("bx"), 1, True, False, entry)]
         if self._name.endswith("maskmovdqu"):
-            mask = partial(operands.sign_bits, int(self._register_name(1)[3:]), 1, 16)
-            selected = partial(operands.masked, mask, 1, 16)
-            return [Operand(self._implicit_address("di"), 16, False, True, selected)]
+            number = int(self._register_name(1)[3:])
+            return [self._masked_bytes(partial(vectors.sign_bits, number, 1, 16), 16)]
+        if self._name == "maskmovq":
+            return [self._masked_bytes(partial(vectors.mmx_sign_bits, self._raw.modrm & 7), 8)]
+        if self._name == "movdir64b":  # no prefix changes the segment of its destination
+            address = self._implicit_address(self._register_name(0))._replace(segment=None)
+            return [Operand(address, _CACHE_LINE, False, True)]
+        if self._name == "clzero":
+            return [Operand(self._line_address("ax"), _CACHE_LINE, False, True)]
         return []
+
+    def _masked_bytes(self, mask: operands.Mask, size: int) -> Operand:
+        selected = partial(operands.masked, mask, 1, size)
+        return Operand(self._implicit_address("di"), size, False, True, selected)
+
+    def _line_address(self, register: str) -> Address:
+        address = self._implicit_address(register)
+        if address.segment:  # its base would have to be added before the address is rounded
+            raise _Unknown
+        return address._replace(mask=address.mask & -_CACHE_LINE)
 
     def _implicit_address(self, register: str) -> Address:
         segment = "fs" if 0x64 in self._prefixes else "gs" if 0x65 in self._prefixes else None
-        terms = ((self._fields[register].register, 1),)
-        return Address(terms, 0, (1 << self._address_bits) - 1, False, self._segment_base(segment))
+        terms = ((self._field(register).register, 1),)
+        return Address(terms, 0, (1 << self._address_bits) - 1, False, self._segment(segment))
 
     def _stack(self) -> tuple[list[Operand], tuple[Move, ...]]:
         sp = self._sp

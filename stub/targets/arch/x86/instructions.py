@@ -36,9 +36,11 @@ class X86Instructions(InstructionSet):
         if not instruction or not instruction.operands or instruction.stored is None:
             return None
         target, stored = instruction.operands[0], instruction.stored
+        if (address := target.address.value(pc, read)) is None:
+            return None
         value = stored if isinstance(stored, int) else stored.value(read)
         data = (value % (1 << 8 * target.size)).to_bytes(target.size, "little")
-        return PlainStore(target.address.value(pc, read), data, pc + instruction.length)
+        return PlainStore(address, data, pc + instruction.length)
 
     def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
         """Of the possible last instructions, trust the likeliest one that touches `span`."""

@@ -3,14 +3,19 @@
 import re
 
 # These instructions name an address, but move no data.
-NO_ACCESS = re.compile(r"lea|nop|prefetch.*|clflush(opt)?|clwb|cldemote|bnd(mk|c[lnu])|ud[01]")
+NO_ACCESS = re.compile(
+    r"lea|nop|prefetch.*|v(gather|scatter)pf.*|clflush(opt)?|clwb|cldemote|bnd(mk|c[lnu])|ud[01]"
+)
 
 # These touch memory in ways that the decoder does not work out.
 UNKNOWN = re.compile(
-    r"vp?(gather|scatter).*|maskmovq|movdir64b|clzero|l(call|jmp)|retfq?|iret[dq]?|l[defgs]s"
-    r"|bnd(ldx|stx|mov)|(inc|rd|rstor|saveprev)ssp[dq]?|.*ssbsy|wru?ss[dq]|x(saves|rstors)(64)?"
+    r"l(call|jmp)|retfq?|iret[dq]?|l[defgs]s"
+    r"|bnd(ldx|stx|mov)|(inc|rstor|saveprev)ssp[dq]?|.*ssbsy|wru?ss[dq]|x(saves|rstors)(64)?"
     r"|xcrypt.*|xsha.*|xstore|montmul|.?lwp.*|encl."
 )
+
+# These take the index of each element from a vector.
+INDEXED = re.compile(r"vp?(gather|scatter).*")
 
 # The next three say what happens to memory that is the first operand. Other operands are read.
 UPDATES = re.compile(

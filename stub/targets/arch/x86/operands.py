@@ -11,8 +11,10 @@ from stub.targets.bits import signed
 MAX_LENGTH = 15
 DIRECTION_FLAG = 1 << 10
 
-# Offsets from an operand's address, with lengths. None if they cannot be known.
-Pieces = list[tuple[int, int]] | None
+# Offsets from an operand's address, with lengths.
+Pieces = list[tuple[int, int]]
+# Turns an offset in a segment into an address, or into None if the segment's base is unknown.
+Segment = Callable[[int, RegisterReader], int | None]
 # Which elements of a vector operand take part, one bit each.
 Mask = Callable[[RegisterReader], int]
 
@@ -34,16 +36,14 @@ class Address(NamedTuple):
     mask: int
     # Whether the displacement counts from the instruction's first byte.
     relative: bool = False
-    segment_base: str | None = None
+    segment: Segment | None = None
 
-    def value(self, pc: int, read: RegisterReader) -> int:
-        address = self.displacement + pc if self.relative else self.displacement
+    def value(self, pc: int, read: RegisterReader, offset: int = 0) -> int | None:
+        address = self.displacement + offset + (pc if self.relative else 0)
         for register, scale in self.terms:
             address += read(register) * scale
         address &= self.mask
-        if self.segment_base:
-            return (address + read(self.segment_base)) % (1 << 64)
-        return address
+        return self.segment(address, read) if self.segment else address
 
 
 class Operand(NamedTuple):
@@ -73,6 +73,8 @@ class Instruction(NamedTuple):
     # What it stores, if that is all it does.
     stored: Field | int | None = None
     jumps: bool = False
+    # The mask registers that it leaves empty.
+    cleared: tuple[str, ...] = ()
 
     def accesses(self, pc: int, read: RegisterReader) -> list[Access] | None:
         if self.operands is None:
@@ -80,16 +82,18 @@ class Instruction(NamedTuple):
         found = []
         for operand in self.operands:
             pieces = operand.pieces(read) if operand.pieces else [(0, operand.size)]
-            if pieces is None:
-                return None
-            address = operand.address.value(pc, read)
             for offset, length in pieces:
-                found.append(Access(address + offset, length, operand.reads, operand.writes))
+                if (address := operand.address.value(pc, read, offset)) is None:
+                    return None
+                found.append(Access(address, length, operand.reads, operand.writes))
         return found
 
     def rewind(self, read: RegisterReader) -> RegisterReader:
-        """The registers before this instruction, given those after it."""
-        before = {}
+        """The registers before this instruction, given those after it.
+
+        A mask that has been cleared is lost, so it is taken to have selected every element.
+        """
+        before = dict.fromkeys(self.cleared, (1 << 128) - 1)
         for move in self.moves:
             backwards = move.directed and read("eflags") & DIRECTION_FLAG
             before[move.register] = read(move.source) + (move.step if backwards else -move.step)
@@ -124,15 +128,8 @@ def packed(mask: Mask, element: int, count: int, read: RegisterReader) -> Pieces
     return [(0, selected * element)] if selected else []
 
 
-def sign_bits(number: int, element: int, size: int, read: RegisterReader) -> int:
-    """The mask that the elements of an xmm or ymm register make with their top bits."""
-    vector = read(f"xmm{number}") | (read(f"ymm{number}h") << 128 if size > 16 else 0)
-    return sum((vector >> 8 * element * (n + 1) - 1 & 1) << n for n in range(size // element))
-
-
 def saved_state(
     layout: XsaveLayout, requested: Field, formats: tuple[bool, ...], read: RegisterReader
 ) -> Pieces:
-    """An XSAVE area, if its extent is the same in all the formats that it may have."""
-    extents = {layout.extent(requested.value(read), compacted) for compacted in formats}
-    return [(0, extents.pop())] if len(extents) == 1 else None
+    """An XSAVE area, as far as it reaches in the longest of the formats that it may have."""
+    return [(0, max(layout.extent(requested.value(read), compacted) for compacted in formats))]
