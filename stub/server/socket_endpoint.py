@@ -1,5 +1,6 @@
 """Accepts connections on listening sockets, and checks each one before it is served."""
 
+import os
 import re
 import select
 import socket
@@ -11,11 +12,14 @@ import trio
 from stub.diagnostics import event_loop_log, warn
 from stub.server import peers
 from stub.server.access import Access, host_refusal, parse_host, user_refusal
+from stub.server.busy import turn_away
 from stub.server.transport import Channel, Connection, Endpoint, cancel_when_readable
 
 MAX_SILENT = 64
 MAX_QUEUED = 16
 MAX_WARNINGS = 50
+# A client may come just before the last one leaves. gdb sends its greeting again after 2 s.
+GRACE_SECONDS = 1.0
 
 _OPENING_BYTES = 512
 _BEFORE_FIRST_PACKET = b"+-\x03"  # acks, and the interrupt of `set remote interrupt-on-connect`
@@ -57,6 +61,7 @@ class SocketEndpoint(Endpoint):
         self._before_close = before_close
         self._silent: list[trio.CancelScope] = []
         self._queued: list[trio.CancelScope] = []
+        self._served: Connection | None = None
         self._warnings: set[str] = set()
 
     def _release(self) -> None:
@@ -126,13 +131,28 @@ class SocketEndpoint(Endpoint):
             for option in _TCP_OPTIONS:
                 client.setsockopt(*option)
         with _waiting_among(self._queued, MAX_QUEUED) as waiting, _watch(client, 0) as departure:
-            fd = client.detach()
             async with trio.open_nursery() as nursery:
                 # With nobody ahead of it, even a client that has finished sending is served.
                 if not channel.statistics().tasks_waiting_receive:
                     nursery.start_soon(cancel_when_readable, departure.fileno(), waiting)
-                await Connection(fd, fd, origin).hand_over(channel)
+                with suppress(OSError):  # The nursery would wrap it in a group.
+                    await self._hand_over_or_turn_away(client, origin, channel)
                 waiting.cancel()
+
+    async def _hand_over_or_turn_away(
+        self, client: socket.socket, origin: str, channel: Channel
+    ) -> None:
+        while True:
+            with trio.move_on_after(GRACE_SECONDS):
+                fd = os.dup(client.fileno())
+                await (connection := Connection(fd, fd, origin)).hand_over(channel)
+                self._served = connection
+                return
+            # However long it takes to clean up after a client, one that has left keeps nobody out.
+            if (rival := self._served) and not (rival.closed or _has_hung_up(rival.read_fd)):
+                self._warn_once(f"turned away a client {_source(client)}: another is being served")
+                await turn_away(client, f"trapline is already serving a client {rival.origin}")
+                return
 
     def _warn_once(self, message: str) -> None:
         event_loop_log.debug("%s", message)
@@ -157,14 +177,14 @@ def _waiting_among(waits: list[trio.CancelScope], limit: int) -> Iterator[trio.C
 
 
 @contextmanager
-def _watch(client: socket.socket, events: int) -> Iterator[select.epoll]:
+def _watch(client: socket.socket | int, events: int) -> Iterator[select.epoll]:
     """A descriptor that turns readable on `events`, or when the peer hangs up."""
     with select.epoll() as watch:
         watch.register(client, events | select.EPOLLRDHUP)
         yield watch
 
 
-def _has_hung_up(client: socket.socket) -> bool:
+def _has_hung_up(client: socket.socket | int) -> bool:
     with _watch(client, 0) as departure:
         return bool(departure.poll(0))
 

@@ -1,4 +1,5 @@
 import errno
+import math
 import os
 import socket
 import stat
@@ -255,6 +256,59 @@ async def test_a_client_that_gave_up_waiting_is_skipped(serving, comm):
         impatient.close()
         await settle()
         assert await read((await server.take()).read_fd) == b"$patient"
+
+
+@pytest.fixture
+def no_grace(monkeypatch):
+    monkeypatch.setattr("stub.server.socket_endpoint.GRACE_SECONDS", 0.05)
+
+
+async def test_later_clients_are_turned_away_with_one_warning(serving, comm, no_grace):
+    async with serving(comm) as server:
+        server.connect()
+        first = await server.take()
+        for _ in range(2):
+            late = server.connect(HELLO + HELLO.lstrip(b"+"))  # gdb repeats it if we are slow
+            assert await read(late.fileno()) == b"+$#00"
+            late.sendall(b"+$vMustReplyEmpty#3a")
+            assert f"already serving a client {first.origin}#".encode() in await read(late.fileno())
+        assert server.printed().count("turned away a client") == 1
+
+
+async def test_a_client_that_is_turned_away_and_never_reads_does_no_harm(serving, comm, no_grace):
+    async with serving(comm) as server:
+        server.connect()
+        first = await server.take()
+        rude = server.connect(b"$?#3f+" * 2000)
+        await trio.lowlevel.wait_readable(rude)
+        rude.close()
+        await settle()
+        first.close()
+        server.connect()
+        assert await read((await server.take()).read_fd) == HELLO
+
+
+@pytest.mark.parametrize("cleaning_up", [False, True])
+async def test_a_client_that_has_left_keeps_nobody_out(serving, comm, no_grace, cleaning_up):
+    async with serving(comm) as server:
+        leaving = server.connect()
+        first = await server.take()
+        (first if cleaning_up else leaving).close()
+        server.connect()
+        await trio.sleep(0.2)
+        assert await read((await server.take()).read_fd) == HELLO
+        assert server.printed() == ""
+
+
+async def test_a_client_may_come_just_before_the_last_one_leaves(serving, comm, monkeypatch):
+    monkeypatch.setattr("stub.server.socket_endpoint.GRACE_SECONDS", math.inf)
+    async with serving(comm) as server:
+        server.connect()
+        first = await server.take()
+        server.connect()
+        await settle()
+        first.close()
+        assert await read((await server.take()).read_fd) == HELLO
 
 
 async def test_a_client_that_has_finished_sending_is_served(serving, comm):

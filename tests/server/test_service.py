@@ -10,10 +10,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.rig.machine import TRAPLINE
+from tests.rig.machine import GDB, TRAPLINE
 from tests.rig.processes import Child, Gdb, Server
 from tests.rig.protocol import stop_fields
-from tests.rig.tools import GDB_WITHOUT_XML, eventually, is_gone, root_only, status
+from tests.rig.tools import GDB_WITHOUT_XML, LLDB, eventually, is_gone, root_only, status
 
 CONNECTED = r"Listening on port \d+\nRemote debugging from host 127\.0\.0\.1, port \d+\n"
 
@@ -191,6 +191,24 @@ def test_a_client_that_leaves_while_the_program_runs(serve, raw, build):
     server.expect("running")
     first.close()
     assert stop_fields(raw(server).first_stop)["thread"].endswith(f".{server.program_pid:x}")
+
+
+@pytest.mark.parametrize("client", [GDB, GDB_WITHOUT_XML], ids=["gdb", "gdb 18"])
+def test_a_second_gdb_is_told_why_it_is_not_served(debug, connect, build, client):
+    first = debug(build("counter.c"))
+    second = connect(first.server, gdb=client)
+    assert "trapline is already serving a client from host 127.0.0.1, port" in second.greeting
+    first.server.expect("trapline: turned away a client from host 127.0.0.1")
+    first("disconnect")
+    assert "main ()" in second(f"target remote 127.0.0.1:{first.server.port}")
+
+
+def test_a_second_client_that_is_lldb_is_told_too_and_kills_nothing(debug, own, build):
+    first = debug(build("counter.c"))
+    steps = ["-o", f"gdb-remote 127.0.0.1:{first.server.port}", "-k", "kill", "-k", "quit"]
+    printed = own(Child([LLDB, "--no-lldbinit", "--batch", *steps])).finish()
+    assert "stop reason = trapline is already serving a client" in printed
+    debug_counter(first)
 
 
 def test_once(debug, build):
