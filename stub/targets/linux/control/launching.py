@@ -10,7 +10,8 @@ from typing import NoReturn
 from stub.diagnostics import warn
 from stub.targets import TargetError
 from stub.targets.api.requests import Launch
-from stub.targets.linux.host.permissions import explain_refusal
+from stub.targets.linux.host import oom
+from stub.targets.linux.host.permissions import explain_refusal, require_own_proc
 from stub.targets.linux.kernel import libc, procfs, ptrace
 from stub.targets.linux.tracee import wait_for_child
 
@@ -19,12 +20,14 @@ class Launcher:
     """Create it before anything changes trapline's signals or limits, for it passes them on."""
 
     def __init__(self, output_fd: int | None, terminal_owner: int | None) -> None:
+        require_own_proc()
         self._terminal_owner = terminal_owner
         self._output_fd = output_fd
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
         ignored = {n for n in signal.valid_signals() if signal.getsignal(n) is signal.SIG_IGN}
         self._ignored = ignored - {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these itself.
         self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._oom_score = oom.lower_score()
         self._gave_terminal = False
         self._wants_terminal: int | None = None
         self._terminal = next(filter(os.isatty, (0, 1, 2)), None) if terminal_owner else None
@@ -81,6 +84,8 @@ class Launcher:
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
         resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
+        if self._oom_score is not None:
+            oom.set_score(self._oom_score)
         if not launch.randomize:
             try:
                 libc.disable_address_randomization()

@@ -10,6 +10,30 @@ from stub.targets.linux.kernel import procfs
 _CAP_SYS_PTRACE = 1 << 19
 
 
+def require_own_proc() -> None:
+    """ptrace takes the ids of our PID namespace. In another's /proc they name other processes."""
+    if not os.path.islink("/proc/self"):
+        raise TargetError(
+            "/proc is not mounted, and processes cannot be examined without it."
+            " Mount it with `mount -t proc proc /proc`."
+        )
+    if _own_ids() != [os.getpid()]:
+        raise TargetError(
+            "/proc belongs to another PID namespace, so it would show the wrong processes."
+            " Give trapline its own with `unshare --mount-proc trapline ...` or,"
+            " if you came in with nsenter, give that both --pid and --mount."
+        )
+
+
+def _own_ids() -> list[int]:
+    """Our id in each namespace from that of /proc down to ours. Two of them may well be equal."""
+    try:
+        fields = procfs.status(int(os.readlink("/proc/self")))
+    except (OSError, TargetError):  # We are outside its namespace.
+        return []
+    return [int(word) for word in fields.get(b"NSpid", fields[b"Pid"]).split()]
+
+
 def explain_refusal(pid: int, number: int) -> str:
     cause = os.strerror(number)
     try:

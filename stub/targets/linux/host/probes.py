@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from stub.targets.arch.host import architecture_for, host_architecture
 from stub.targets.arch.triggers import Pool, Trigger, TriggerKind, TriggerModel
-from stub.targets.linux.host.permissions import explain_refusal
+from stub.targets.linux.host.permissions import explain_refusal, require_own_proc
 from stub.targets.linux.kernel import libc, perf, ptrace
 from stub.targets.linux.kernel.ptrace import Event
 from stub.targets.linux.tracee import wait_for_child
@@ -36,6 +36,7 @@ class Finding(NamedTuple):
 def survey() -> list[Finding]:
     """The first finding is about ptrace, without which nothing can be debugged."""
     host_architecture()  # This refuses an unsupported CPU before anything is started.
+    require_own_proc()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with _idle_child() as pid:
         attach = _attach(pid)
