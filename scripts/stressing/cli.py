@@ -34,6 +34,7 @@ SCENARIOS = {
     "attach": Scenario(1000, 60, "attach and detach cycles"),
     "endings": Scenario(200, 12, "kills, exits and execs of the program"),
     "hits": Scenario(100_000, 1280, "hits by 32 threads, in each of all-stop and non-stop"),
+    "placements": Scenario(500, 0, "random sets of points in CPython's tests and stress-ng"),
     "packets": Scenario(1_000_000, 10_000, "generated packets"),
     "scale": Scenario(100, 4, "percent of 10,000 threads and breakpoints, 1,000 libraries, 4 GiB"),
     "fuzz": Scenario(600, 0, "seconds of atheris on each parser"),
@@ -53,7 +54,7 @@ def _choice(text: str) -> tuple[str, int | None]:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    rows = (f"  {name:8}{each.full:>10,} {each.counts}" for name, each in SCENARIOS.items())
+    rows = (f"  {name:10}{each.full:>10,} {each.counts}" for name, each in SCENARIOS.items())
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog="scenarios, and their full counts:\n" + "\n".join(rows),

@@ -1,6 +1,7 @@
 """A client that speaks the protocol itself, for what gdb never sends. It shares no code with it."""
 
 import re
+import select
 import socket
 
 from tests.rig.machine import TIMEOUT
@@ -98,6 +99,11 @@ class RawClient:
 
     def notification(self):
         return self._next(b"%")
+
+    def has_news(self, seconds):
+        """Whether a packet has begun to arrive, or does so within that time."""
+        is_here = any(self._arrived.values()) or _PACKET.search(self._buffer)
+        return bool(is_here or select.select([self.socket], [], [], seconds)[0])
 
     def _next(self, lead):
         while not self._arrived[lead]:
