@@ -91,7 +91,9 @@ def _run(name: str, count: int, seed: int, board_option: str) -> bool:
             except Exception:
                 failure = traceback.format_exc() + describe_threads()
     if failure:
-        print(log.getvalue()[-_SHOWN_OF_LOG:], failure[-_SHOWN_OF_LOG:], sep="\n")
+        print(
+            log.getvalue()[-_SHOWN_OF_LOG:], failure[-_SHOWN_OF_LOG:], run.circumstances, sep="\n"
+        )
         print(f"{name}: FAILED. To repeat it: scripts/stress {run.repeat(name)}{board_option}")
         return False
     print(f"{name}: {figures} ({time.monotonic() - started:.0f} s)", flush=True)

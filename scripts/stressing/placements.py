@@ -13,7 +13,7 @@ from .placing.trial import Trial
 from .run import Run
 
 _MECHANISMS = ("guard", "trap", "pad", "trigger")
-_SHOWN_PLACEMENTS, _SHOWN_DIFFERENCES, _SHOWN_OF_OUTPUT = 4, 5, 1500
+_SHOWN_PLACEMENTS, _SHOWN_DIFFERENCES, _SHOWN_OF_OUTPUT = 4, 3, 1000
 
 
 def stress(run: Run) -> str:
@@ -42,10 +42,11 @@ def _compare(run: Run, program: Program, random: Random) -> Counter[str]:
     trial = Trial(program, _emptied(folder), random)
     try:
         status = trial.carry_out(run)
+        assert status is None or status >= 0, f"the program died of signal {-status}"
+        _require_same(expected, program, folder)
         assert status in (None, alone.status), f"the status is {status}, not {alone.status}"
-        _require_same(expected, program.results(folder))
-    except Exception as error:
-        error.add_note(_circumstances(program, trial, folder))
+    except Exception:
+        run.circumstances = _circumstances(program, trial, folder)
         raise
     return trial.tally + Counter(runs=1, results=len(expected) - 1)
 
@@ -56,9 +57,11 @@ def _emptied(folder: Path) -> Path:
     return folder
 
 
-def _require_same(expected: dict[str, str], found: dict[str, str]) -> None:
+def _require_same(expected: dict[str, str], program: Program, folder: Path) -> None:
+    found = program.results(folder)
     differences = [
         f"{case}: {found.get(case, 'no result')}, and undebugged {expected.get(case, 'no result')}"
+        f"\n{program.evidence(folder, case)[-_SHOWN_OF_OUTPUT:]}"
         for case in expected | found
         if expected.get(case) != found.get(case)
     ]
@@ -66,6 +69,7 @@ def _require_same(expected: dict[str, str], found: dict[str, str]) -> None:
 
 
 def _circumstances(program: Program, trial: Trial, folder: Path) -> str:
-    lines = [f"The output ends:\n{text_of(folder / 'output')[-_SHOWN_OF_OUTPUT:]}"]
-    lines += [f"Program: {program.name}, last in {program.current_case(folder)}", str(trial.manner)]
-    return "\n".join([*lines, "Placements:", *trial.history[-_SHOWN_PLACEMENTS:]])
+    lines = ["The output ends:", text_of(folder / "output")[-_SHOWN_OF_OUTPUT:]]
+    lines += ["The last packets sent, and stops:", *trial.transcript]
+    lines += ["The last placements:", *trial.history[-_SHOWN_PLACEMENTS:], str(trial.manner)]
+    return "\n".join([*lines, f"Program: {program.name}, last in {program.current_case(folder)}"])

@@ -21,6 +21,7 @@ class Run:
         self.seed = seed
         self.directory = directory
         self.processes = ExitStack()
+        self.circumstances = ""  # A scenario may say here what led up to its failure.
         self._round_seed: int | None = None
 
     def rounds(self, each: int = 1) -> Iterator[Random]:

@@ -14,6 +14,7 @@ _HITS = {"swbreak", "hwbreak", "watch", "rwatch", "awatch"}
 _EVENTS = {"fork", "vfork", "vforkdone", "exec"}
 _CRASHES = ("X04", "X05", "X0a", "X0b")  # SIGILL, SIGTRAP, SIGBUS and SIGSEGV
 _PATIENCE_FOR_ONE_THREAD = 0.2
+_PACKETS_REMEMBERED = 12
 
 
 def pid_of(thread: str) -> int:
@@ -26,14 +27,20 @@ class Client(Driver):
     def __init__(self, port: int, **how: bool) -> None:
         super().__init__(port, **how)
         self._passed = self._passed and _EVERY_SIGNAL
-        self.points: dict[int, list[Point]] = {}  # These are by process.
+        self.processes: set[int] = set()
+        self.placed: list[Point] = []  # Children inherit these, so any process may have them.
+        self.transcript = deque[str](maxlen=_PACKETS_REMEMBERED)
         self.endings: dict[int, str] = {}
         self.crashes: list[str] = []
         self.hits = 0
         self._owed: dict[str, str] = {}  # This is how each stopped thread is to go on.
         self._stepping: dict[str, list[Point]] = {}  # Those points are out for the step.
-        self._recent = deque[Point](maxlen=64)
+        self._recent = deque[Point](maxlen=32)
         self._is_halted = True
+
+    def send(self, payload: str) -> None:
+        self.transcript.append(f"-> {payload[:100]}")
+        super().send(payload)
 
     def greet(self) -> "Client":
         super().greet()
@@ -51,7 +58,7 @@ class Client(Driver):
         else:
             pid = pid_of(thread := stop_fields(reply)["thread"])
             self._owed[thread] = "c"
-        self.points[pid] = []
+        self.processes.add(pid)
         return pid
 
     def threads(self) -> list[str]:
@@ -65,7 +72,9 @@ class Client(Driver):
         return self(f"Hgp{pid:x}.0") == "OK"
 
     def go_on(self) -> None:
-        actions = [f"{action}:{thread}" for thread, action in self._owed.items()]
+        # In all-stop mode a step must be asked for again if another thread's stop cut it short.
+        owed = self._owed if self.non_stop else dict.fromkeys(self._stepping, "s") | self._owed
+        actions = [f"{action}:{thread}" for thread, action in owed.items()]
         self._owed.clear()
         if self.non_stop and actions:
             self.resume(";".join(actions))
@@ -79,8 +88,8 @@ class Client(Driver):
         if self._stops or self.has_news(seconds):
             self._note(self.next_stop())
 
-    def halt(self, thread: str | None = None) -> None:
-        """In all-stop mode, stop everything. Otherwise try to stop the thread, if there is one."""
+    def halt(self, thread: str | None = None) -> bool:
+        """Stop everything, or in non-stop mode the thread if any. Return whether that stands."""
         if not (self.non_stop or self._is_halted):
             self.socket.sendall(b"\x03")
             self._note(self.next_stop())
@@ -89,18 +98,19 @@ class Client(Driver):
             deadline = time.monotonic() + _PATIENCE_FOR_ONE_THREAD
             while thread not in self._owed and time.monotonic() < deadline:
                 self.serve(0.01)
+        return not self.non_stop or thread in self._owed
 
-    def place(self, pid: int, point: Point) -> str:
-        """The process must be selected. Return the reply."""
+    def place(self, point: Point) -> str:
+        """Insert a point in the selected process, and return the reply."""
         if (reply := self(f"Z{point.packet}{point.condition}")) == "OK":
-            self.points[pid].append(point)
+            self.placed.append(point)
             self._recent.append(point)
         return reply
 
     def clear(self) -> None:
-        for pid, points in self.points.items():
-            self._remove(pid, points)
-            points.clear()
+        for pid in self.processes:
+            self._remove(pid, self.placed)
+        self.placed.clear()
 
     def _remove(self, pid: int, points) -> None:
         if points and self.choose(pid):
@@ -108,6 +118,7 @@ class Client(Driver):
                 self(f"z{point.packet}")
 
     def _note(self, stop: str) -> None:
+        self.transcript.append(f"<- {stop[:140]}")
         self._is_halted = True
         if stop[0] in "WX":
             self._note_ending(stop)
@@ -119,20 +130,21 @@ class Client(Driver):
     def _note_ending(self, stop: str) -> None:
         pid = int(stop.partition("process:")[2], 16)
         self.endings[pid] = stop[:3]
-        self.points.pop(pid, None)
+        self.processes.discard(pid)
         if stop.startswith(_CRASHES):
             self.crashes.append(stop)
 
     def _note_thread(self, stop: str) -> None:
         fields, number = stop_fields(stop), stop[1:3]
         thread = fields["thread"]
-        was_stepping = thread in self._stepping
-        self._end_steps([thread] if self.non_stop else list(self._stepping))
+        was_stepping, lifted = thread in self._stepping, self._stepping.pop(thread, [])
+        if "exec" not in fields:
+            self._put_back(pid_of(thread), lifted)
         self._owed[thread] = "c"
         if _HITS & fields.keys():
             self._note_hit(thread, fields)
         elif _EVENTS & fields.keys():
-            self._note_event(pid_of(thread), fields)
+            self._note_event(fields)
         elif number != "00" and not (number == "05" and was_stepping and self._is_step(thread)):
             self._owed[thread] = f"C{number}"
 
@@ -147,25 +159,21 @@ class Client(Driver):
         self.hits += 1
         if PC in fields and {"swbreak", "hwbreak"} & fields.keys():
             pid, pc = pid_of(thread), pc_of(fields)
-            in_the_way = [p for p in self.points.get(pid, ()) if p.kind < 2 and p.address == pc]
+            in_the_way = [p for p in self._recent if p.kind < 2 and p.address == pc]
             self._remove(pid, in_the_way)
             self._stepping[thread], self._owed[thread] = in_the_way, "s"
 
-    def _end_steps(self, threads: list[str]) -> None:
-        for thread in threads:
-            pid = pid_of(thread)
-            for point in self._stepping.pop(thread, ()):
-                if point in self.points.get(pid, ()) and self.choose(pid):
-                    self(f"Z{point.packet}{point.condition}")
+    def _put_back(self, pid: int, points: list[Point]) -> None:
+        for point in points:
+            if point in self.placed and self.choose(pid):
+                self(f"Z{point.packet}{point.condition}")
 
-    def _note_event(self, pid: int, fields: dict[str, str]) -> None:
-        if "exec" in fields:
-            self.points[pid] = []
-        elif child := fields.get("fork") or fields.get("vfork"):
-            inherited = self.points[pid_of(child)] = list(self.points.get(pid, ()))
+    def _note_event(self, fields: dict[str, str]) -> None:
+        if child := fields.get("fork") or fields.get("vfork"):
+            self.processes.add(pid_of(child))
             self._owed[child] = "c"
             # The fork may have come before the parent's last points were taken out.
-            packets = {point.packet for point in inherited}
+            packets = {point.packet for point in self.placed}
             self._remove(pid_of(child), [p for p in self._recent if p.packet not in packets])
 
     def mechanisms(self, pid: int) -> set[str]:
@@ -173,5 +181,5 @@ class Client(Driver):
         if not self.choose(pid):
             return set()
         rows = re.findall(r"^\w+ +0x(\w+) +(\d+) +(\w+)", self.monitor("points"), re.M)
-        placed = {(point.address, point.length) for point in self.points.get(pid, ())}
+        placed = {(point.address, point.length) for point in self.placed}
         return {name for at, length, name in rows if (int(at, 16), int(length)) in placed}

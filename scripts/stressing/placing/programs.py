@@ -1,5 +1,6 @@
 """The programs that check their own results: which part to run, and what came of it."""
 
+import ast
 import re
 import time
 from pathlib import Path
@@ -49,6 +50,10 @@ class PythonTests:
     def results(self, folder: Path) -> dict[str, str]:
         return dict(re.findall(r"^result (\S+) (\S+)", text_of(folder / "journal"), re.M))
 
+    def evidence(self, folder: Path, case: str) -> str:
+        traces = re.findall(rf"^trace {re.escape(case)} (.*)", text_of(folder / "journal"), re.M)
+        return "".join(map(ast.literal_eval, traces))
+
 
 class StressNg:
     works_in_children = True
@@ -80,10 +85,17 @@ class StressNg:
         ending = re.search(r"\w+ run completed", output)
         return results | ({"(end)": ending[0]} if ending else {})
 
+    def evidence(self, folder: Path, case: str) -> str:
+        return _lines_of(case, text_of(folder / "output"))
+
+
+def _lines_of(stressor: str, output: str) -> str:
+    return "\n".join(line for line in output.splitlines() if f" {stressor}:" in line)
+
 
 def _verdict(stressor: str, output: str) -> str:
     """stress-ng starts some workers again when they crash, and says so only in passing."""
-    lines = "\n".join(line for line in output.splitlines() if f" {stressor}:" in line)
+    lines = _lines_of(stressor, output)
     signs = re.findall(r"\b(fail|error):|(skipping)|died.*(SIG(?:SEGV|BUS|ILL|TRAP|SYS))", lines)
     return "+".join(sorted({"".join(sign) for sign in signs})) or "passed"
 

@@ -38,7 +38,7 @@ class Journal(unittest.TestResult):
         self.note("result", test.id(), "+".join(grown) or "passed")
         for case, trace in self.errors + self.failures:
             if getattr(case, "test_case", case) is test:
-                print(test.id(), trace, sep="\n", flush=True)
+                self.note("trace", test.id(), repr(trace))
         super().stopTest(test)
 
 
@@ -55,7 +55,7 @@ def main(module, index, slices, *left_out):
     journal = Journal()
     journal.note("cases", len(cases))
     unittest.TestSuite(cases).run(journal)
-    journal.note("result", "(end)", f"{len(journal.errors)}-errors")
+    journal.note("result", "(end)", "reached")
 
 
 if __name__ == "__main__":

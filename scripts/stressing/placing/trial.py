@@ -3,6 +3,7 @@
 import re
 import time
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 from random import Random
@@ -47,6 +48,7 @@ class Trial:
         self.manner = choose_manner(program, random)
         self.history: list[str] = []
         self.tally = Counter[str]()
+        self.transcript: Iterable[str] = ()
         self._excuses: list[str] = []
 
     def carry_out(self, run: Run) -> int | None:
@@ -55,7 +57,7 @@ class Trial:
         self._server = run.serve(*(f"--disable={name}" for name in manner.disabled))
         how = {"sees_forks": manner.keeps_children, "sees_signals": manner.sees_signals}
         with closing(Client(self._server.port, non_stop=manner.non_stop, **how)) as self._client:
-            self._client.greet()
+            self.transcript = self._client.greet().transcript
             child = self._attach(run) if manner.attached else self._launch()
             self._place_until_done()
             self._client.halt()
@@ -86,19 +88,20 @@ class Trial:
 
     @property
     def _is_over(self) -> bool:
-        return self._pid not in self._client.points
+        return self._pid not in self._client.processes
 
     def _place_until_done(self) -> None:
         """Placements keep pace with the program, or they would all fall on its first moments."""
         last = self._random.randrange(_PLACEMENTS // 2, _PLACEMENTS) if self.manner.detaches else -1
-        for number in range(_PLACEMENTS):
-            self._run_until(number / _PLACEMENTS)
+        while (placed := self.tally["placements"]) < _PLACEMENTS:
+            self._client.clear()
+            self._run_until(placed / _PLACEMENTS)
             if self._is_over:
                 return
             self._place()
-            if number == last:
+            if self.tally["placements"] == last:
                 return  # The points are left for the detach to take out.
-            self._client.clear()
+        self._client.clear()
         self._run_until(float("inf"))
 
     def _run_until(self, progress: float) -> None:
@@ -115,7 +118,8 @@ class Trial:
         # A generator of its own keeps later choices the same, whatever this one finds in memory.
         client, random = self._client, Random(self._random.random())
         pid = self._insert_points(random)
-        if not client.points.get(pid):
+        if not client.placed:
+            self._serve(_POLL)
             return
         deadline = time.monotonic() + random.uniform(_SHORTEST, _LONGEST)
         enough = client.hits + _MOST_HITS
@@ -133,14 +137,15 @@ class Trial:
         if not threads:
             return None
         thread = random.choice((self._program.works_in_children and workers) or threads)
-        client.halt(thread)
-        if (pid := pid_of(thread)) not in client.points or client(f"Hg{thread}") != "OK":
+        pid = pid_of(thread)
+        # One thread stands still, so that the process does not exec between survey and insertion.
+        if not (client.halt(thread) and pid in client.processes and client(f"Hg{thread}") == "OK"):
             return None
         points = choose_points(survey(client, thread), random)
         case = self._program.current_case(self._folder)
         self.history.append(f"in {case}, process {pid}: {', '.join(map(str, points))}")
         for point in points:
-            if (reply := client.place(pid, point)) != "OK":
+            if (reply := client.place(point)) != "OK":
                 self._excuse(point, reply)
         return pid
 
