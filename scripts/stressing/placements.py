@@ -35,7 +35,7 @@ def stress(run: Run) -> str:
 
 def _compare(run: Run, program: Program, random: Random) -> Counter[str]:
     folder = _emptied(run.directory / "work")
-    alone = run.own(Child(contained(program.command, folder)))
+    alone = run.own(Child(contained(program.command_alone, folder)))
     alone.finish()
     expected = program.results(folder)
     assert "(end)" in expected, f"{program.name} fails undebugged:\n{text_of(folder / 'output')}"

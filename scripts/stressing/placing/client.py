@@ -13,6 +13,7 @@ _EVERY_SIGNAL = f"{EVERY_SIGNAL};5;8f"
 _HITS = {"swbreak", "hwbreak", "watch", "rwatch", "awatch"}
 _EVENTS = {"fork", "vfork", "vforkdone", "exec"}
 _CRASHES = ("X04", "X05", "X0a", "X0b")  # SIGILL, SIGTRAP, SIGBUS and SIGSEGV
+_TRAP = "cc"
 _PATIENCE_FOR_ONE_THREAD = 0.2
 _PACKETS_REMEMBERED = 12
 
@@ -157,11 +158,21 @@ class Client(Driver):
     def _note_hit(self, thread: str, fields: dict[str, str]) -> None:
         """Get past a breakpoint as gdb does, by taking it out for one step."""
         self.hits += 1
-        if PC in fields and {"swbreak", "hwbreak"} & fields.keys():
-            pid, pc = pid_of(thread), pc_of(fields)
-            in_the_way = [p for p in self._recent if p.kind < 2 and p.address == pc]
-            self._remove(pid, in_the_way)
+        if not (PC in fields and {"swbreak", "hwbreak"} & fields.keys()):
+            return
+        pc = pc_of(fields)
+        if in_the_way := [p for p in self._recent if p.kind < 2 and p.address == pc]:
+            self._remove(pid_of(thread), in_the_way)
             self._stepping[thread], self._owed[thread] = in_the_way, "s"
+        elif self(f"Hg{thread}") == "OK":
+            self._pass_programs_trap(thread, pc)
+
+    def _pass_programs_trap(self, thread: str, pc: int) -> None:
+        """The server has moved the PC back to the trap, and kept the signal from the program."""
+        code = self(f"m{pc:x},1")
+        assert code == _TRAP or code.startswith("E"), f"a hit at {pc:#x}, where there is no point"
+        self(f"P{PC}={(pc + 1).to_bytes(8, 'little').hex()}")
+        self._owed[thread] = "C05"
 
     def _put_back(self, pid: int, points: list[Point]) -> None:
         for point in points:
@@ -172,7 +183,7 @@ class Client(Driver):
         if child := fields.get("fork") or fields.get("vfork"):
             self.processes.add(pid_of(child))
             self._owed[child] = "c"
-            # The fork may have come before the parent's last points were taken out.
+        if "fork" in fields:  # It may have come before the parent's last points were taken out.
             packets = {point.packet for point in self.placed}
             self._remove(pid_of(child), [p for p in self._recent if p.packet not in packets])
 

@@ -9,7 +9,7 @@ from random import Random
 from .selection import LEFT_OUT, SLICES, STRESSORS
 
 _STRESSORS_AT_ONCE = 3
-_SECONDS_OF_STRESS = 2
+_SECONDS_ALONE, _SECONDS_DEBUGGED = 1, 3
 _MOST_KILOBYTES = 8 << 20  # This is of address space, of which threads reserve a great deal.
 
 
@@ -37,6 +37,7 @@ class PythonTests:
         runner = str(Path(__file__).with_name("run_cases.py"))
         arguments = [f"test.{module}", str(index), str(slices), *LEFT_OUT]
         self.command = ["/usr/bin/python3", "-I", "-B", runner, *arguments]
+        self.command_alone = self.command
 
     def progress(self, folder: Path) -> float:
         """The share of the work that has been begun."""
@@ -64,17 +65,19 @@ class StressNg:
         order = Random(lap).sample(list(STRESSORS), len(STRESSORS))
         self._stressors = (order * 2)[first : first + _STRESSORS_AT_ONCE]
         self.name = f"stress-ng's {', '.join(self._stressors)}"
-        self.command = ["stress-ng", "--verify", "--verbose", "--no-oom-adjust"]
-        self.command += ["--timeout", str(_SECONDS_OF_STRESS)]
+        command = ["stress-ng", "--verify", "--verbose", "--no-oom-adjust"]
         for name in self._stressors:
-            self.command += [f"--{name}", "1", *STRESSORS[name].split()]
-        self._started: dict[Path, float] = {}
+            command += [f"--{name}", "1", *STRESSORS[name].split()]
+        # A stressor repeats its work until the time is up, and does far more of it alone.
+        self.command = [*command, f"--timeout={_SECONDS_DEBUGGED}"]
+        self.command_alone = [*command, f"--timeout={_SECONDS_ALONE}"]
+        self._started = 0.0
 
     def progress(self, folder: Path) -> float:
-        if folder not in self._started and "started" not in text_of(folder / "output"):
-            return 0
-        elapsed = time.monotonic() - self._started.setdefault(folder, time.monotonic())
-        return 1.5 * elapsed / _SECONDS_OF_STRESS
+        """It is made to look twice as quick, so that the placements follow each other closely."""
+        if not self._started and "started" in text_of(folder / "output"):
+            self._started = time.monotonic()
+        return self._started and 2 * (time.monotonic() - self._started) / _SECONDS_DEBUGGED
 
     def current_case(self, folder: Path) -> str:
         return "all at once"

@@ -4,7 +4,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -56,13 +56,13 @@ class Trial:
         manner = self.manner
         self._server = run.serve(*(f"--disable={name}" for name in manner.disabled))
         how = {"sees_forks": manner.keeps_children, "sees_signals": manner.sees_signals}
-        with closing(Client(self._server.port, non_stop=manner.non_stop, **how)) as self._client:
-            self.transcript = self._client.greet().transcript
-            child = self._attach(run) if manner.attached else self._launch()
-            self._place_until_done()
-            self._client.halt()
-            self._client.detach()
-            eventually(lambda: is_gone(self._pid))
+        self._client = run.own(Client(self._server.port, non_stop=manner.non_stop, **how))
+        self.transcript = self._client.greet().transcript
+        child = self._attach(run) if manner.attached else self._launch()
+        self._place_until_done()
+        self._client.halt()
+        self._client.detach()
+        eventually(lambda: is_gone(self._pid))
         self._check_server()
         crashes = self._client.crashes
         # CPython's tests crash some children on purpose, and check how they end.
@@ -108,10 +108,12 @@ class Trial:
         deadline = time.monotonic() + TIMEOUT
         while not self._is_over and self._program.progress(self._folder) <= progress:
             assert time.monotonic() < deadline, "the program hangs"
-            self._serve(_POLL)
+            self._serve()
 
-    def _serve(self, seconds: float) -> None:
-        self._client.serve(seconds)
+    def _serve(self) -> None:
+        deadline = time.monotonic() + _POLL
+        while not self._is_over and time.monotonic() < deadline:
+            self._client.serve(_POLL)
         read_output(self._server)
 
     def _place(self) -> None:
@@ -119,13 +121,12 @@ class Trial:
         client, random = self._client, Random(self._random.random())
         pid = self._insert_points(random)
         if not client.placed:
-            self._serve(_POLL)
+            self._serve()
             return
         deadline = time.monotonic() + random.uniform(_SHORTEST, _LONGEST)
         enough = client.hits + _MOST_HITS
-        self._serve(_POLL)
         while not self._is_over and client.hits < enough and time.monotonic() < deadline:
-            self._serve(_POLL)
+            self._serve()
         client.halt()
         self.tally.update(["placements", *client.mechanisms(pid)])
 
