@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+from collections import deque
 from contextlib import suppress
 
 COMPONENTS = ("threads", "remote", "event-loop", "points")
@@ -16,6 +17,8 @@ event_loop_log = _root.getChild("event-loop")
 points_log = _root.getChild("points")
 _LINE = "[%(name)s] %(message)s"
 _formatter = logging.Formatter(_LINE)
+# The latest lines from `notify` that the client has yet to be shown.
+notices: deque[str] = deque(maxlen=64)
 
 
 def say(line: str) -> None:
@@ -26,6 +29,12 @@ def say(line: str) -> None:
 
 def warn(message: str) -> None:
     say(f"trapline: {message}")
+
+
+def notify(message: str) -> None:
+    """Warn of something that the user must know, in the client's console too."""
+    warn(message)
+    notices.append(f"trapline: {message}\n")
 
 
 def signal_name(number: int) -> str:

@@ -26,6 +26,10 @@ class ServerState:
     no_kill: bool = False
     serves_again: bool = True  # after this client
     exit_requested: bool = False
+    # gdb shows what a server at the end of its pipe prints, and must not show a notice twice.
+    shares_console: bool = False
+    # The client has asked to detach from these processes, which could not be left just then.
+    leaving: set[int] = field(default_factory=set)
 
 
 class SelectedFrame(NamedTuple):

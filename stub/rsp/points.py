@@ -8,7 +8,9 @@ import re
 from functools import lru_cache
 
 from stub.rsp.client import Client
+from stub.rsp.framing import escape
 from stub.rsp.syntax import OK, UNSUPPORTED, BadPacket, hex_bytes, number, numbers, shown
+from stub.targets import TargetError
 from stub.targets.api.requests import Point, PointKind, Script
 
 _EXPRESSION = re.compile(rb";?X([0-9a-fA-F]+),")
@@ -49,8 +51,14 @@ def insert(client: Client, arguments: bytes) -> bytes:
     if point is None:
         return UNSUPPORTED
     points, script = client.process().points, parse_script(options) if options else _NO_SCRIPT
-    if points:
-        points.insert_point(point, script)
+    try:
+        if points:
+            points.insert_point(point, script)
+    except TargetError as error:
+        if point.kind is not PointKind.HARDWARE_BREAK or client.dialect.is_lldb:
+            raise
+        # For this kind alone, every gdb shows the reason, if it comes after a second dot.
+        return b"E.refused." + escape(str(error).encode(errors="replace"))
     return OK
 
 

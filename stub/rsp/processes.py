@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from stub.diagnostics import say, warn
+from stub.diagnostics import notify, say, warn
 from stub.rsp.client import ANY_THREAD, Client
 from stub.rsp.stop_replies import stop_reply
 from stub.rsp.syntax import OK, BadPacket, flag, hex_string, process_id
-from stub.targets import TargetError
+from stub.targets import CallUnfinished, TargetError
 from stub.targets.api.abilities import Starting
 from stub.targets.api.requests import ALL, Action, Motion, ThreadId
 from stub.targets.api.stops import Signalled, Stop
@@ -107,7 +107,14 @@ def detach(client: Client, arguments: bytes) -> bytes:
         _let_run(client, pid)
         client.hanging_up = True
         return OK
-    _leave(client, pid, kill=False)
+    try:
+        _leave(client, pid, kill=False)
+    except TargetError as error:
+        client.server.leaving.add(pid)
+        if client.dialect.extended or not isinstance(error, CallUnfinished):
+            notify(str(error))  # gdb 13 does not show the text of the reply
+            raise
+        client.hanging_up = True  # we detach as soon as the call has returned
     return OK
 
 

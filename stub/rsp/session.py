@@ -4,7 +4,7 @@ import re
 from binascii import hexlify
 from collections.abc import Callable
 
-from stub.diagnostics import remote_log
+from stub.diagnostics import notices, remote_log
 from stub.rsp import execution, host_io, table
 from stub.rsp.client import Client, ServerState
 from stub.rsp.framing import Decoder, Mark, escape, frame
@@ -37,6 +37,7 @@ class Session:
         self._unconfirmed: Stop | None = None  # the client has said nothing since this was sent
         self._prepared: tuple[bytes, bytes] | None = None
         target.policy.become(Policy(execs=True))
+        server.leaving.clear()
 
     def answer_next(self) -> bytes | None:
         """Return the answer to the client's next packet or mark, or None if there is no more."""
@@ -113,10 +114,13 @@ class Session:
         """Let the target do what is due, and return any stop that the client should now hear."""
         client, running, pending = self.client, self._target.running, self.client.notifications
         if client.waiting:
-            if running and (stop := running.next_stop()):
+            stop = running.next_stop() if running else None
+            news = self._take_notices() if notices else b""
+            if stop:
                 client.waiting, self._unconfirmed = False, stop
-                return self._packet(stop_reply(client, stop))
-        elif self._target.policy.non_stop and pending.enabled and not pending.sent:
+                news += self._packet(stop_reply(client, stop))
+            return news
+        if self._target.policy.non_stop and pending.enabled and not pending.sent:
             if stop := execution.take_notification(client):
                 notification = b"Stop:" + stop_reply(client, stop)
                 remote_log.debug("-> %%%r", notification)
@@ -124,6 +128,11 @@ class Session:
         elif running:
             running.advance()
         return b""
+
+    def _take_notices(self) -> bytes:
+        text = "" if self.client.server.shares_console else "".join(notices)
+        notices.clear()
+        return self.console_output(text.encode(errors="replace"))
 
     def take_back_unheard_stop(self) -> None:
         """Resume after a stop that a dead link never delivered, as the client left it running."""

@@ -6,7 +6,7 @@ import select
 import signal
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from stub import monitor
 from stub.diagnostics import say, warn
@@ -82,8 +82,7 @@ class _Visit:
                 keep(monitor.run(self._context(), last))
             finally:
                 for pid in list(target.processes):
-                    with suppress(TargetError):  # it has been killed meanwhile
-                        target.detach(pid)
+                    target.detach(pid)
 
     def _context(self) -> monitor.Context:
         process = next(iter(self._target.processes.values()), None)

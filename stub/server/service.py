@@ -14,6 +14,7 @@ from stub.server.access import Access
 from stub.server.address import Address, SerialAddress, StdioAddress, TcpAddress, UnixAddress
 from stub.server.console import Console
 from stub.server.front import ENDING_SIGNALS, Front
+from stub.server.leaving import Departures
 from stub.server.link import Link, wait_and_advance, wait_while_sampling
 from stub.server.listeners import listen_tcp, listen_unix
 from stub.server.serial import SerialEndpoint
@@ -88,6 +89,8 @@ class _Service:
         self._console = console
         self._state = ServerState(settings.launch, settings.disabled_packets, settings.no_kill)
         self._state.serves_again = not (settings.once or endpoint.is_stdio)
+        self._state.shares_console = endpoint.is_stdio
+        self._departures = Departures(target, self._state.leaving)
         self._stays_without_processes = settings.multi
         self._first_child: int | None = None
 
@@ -105,7 +108,9 @@ class _Service:
                     status = 128 + await anext(signals)
                     scope.cancel()
             finally:
-                self._leave_processes()
+                self._endpoint.close()
+                with trio.CancelScope(shield=True):
+                    await self._leave_processes()
                 self._target.close()
         return status
 
@@ -124,7 +129,7 @@ class _Service:
             await self._serve_clients(clients)
             self._endpoint.close()
             nursery.cancel_scope.cancel()
-        self._leave_processes()
+        await self._leave_processes()
         await self._outlast_first_child()
         scope.cancel()
 
@@ -153,15 +158,24 @@ class _Service:
 
     async def _tend_processes(self, scope: trio.CancelScope) -> None:
         """Keep running processes going while no client is there. Cancel when none is left."""
-        running = self._target.running
-        sources = [running.wakeup_fd if running else None, self._console.read_fd]
         while True:
-            while running and (stop := running.next_stop()):
-                if isinstance(stop, ProcessEnded):
-                    announce_end(stop.status, stop.signal)
-            self._console.print_here(self._console.take())
+            self._tend()
             if self._is_idle():
                 scope.cancel()
+            await self._wait_for_work()
+
+    def _tend(self) -> None:
+        running = self._target.running
+        self._departures.try_if_due()
+        while running and (stop := running.next_stop()):
+            if isinstance(stop, ProcessEnded):
+                announce_end(stop.status, stop.signal)
+        self._console.print_here(self._console.take())
+
+    async def _wait_for_work(self) -> None:
+        running = self._target.running
+        sources = [running.wakeup_fd if running else None, self._console.read_fd]
+        with trio.move_on_after(self._departures.seconds_to_wait):
             await wait_while_sampling(self._target, sources)
 
     async def _serve(self, connection: Connection) -> None:
@@ -172,20 +186,27 @@ class _Service:
             await Link(connection, session, self._console).run()
             self._stays_without_processes = session.client.dialect.extended
 
-    def _leave_processes(self) -> None:
-        processes = self._target.processes
-        for attached, doing, leave in (
-            (False, "Killing", self._target.kill),
-            (True, "Detaching", self._target.detach),
-        ):
-            if pids := [pid for pid in processes if processes[pid].attached == attached]:
+    async def _leave_processes(self) -> None:
+        """Return when every process has been left, which for some can take a while."""
+        processes, leaving = self._target.processes, self._state.leaving
+        others = [pid for pid in processes if pid not in leaving]
+        launched = [pid for pid in others if not processes[pid].attached]
+        attached = [pid for pid in others if processes[pid].attached]
+        for doing, pids in (("Killing", launched), ("Detaching", attached)):
+            if pids:
                 say(f"{doing} process(es): {' '.join(map(str, pids))}")
-            for pid in pids:
-                try:
-                    leave(pid)
-                except Exception as error:  # whatever has gone wrong, the others must be left too
-                    if pid in processes:
-                        warn(f"cannot leave process {pid} cleanly: {error!r}")
+        for pid in launched:
+            try:
+                self._target.kill(pid)
+            except Exception as error:  # whatever has gone wrong, the others must be left too
+                if pid in processes:
+                    warn(f"cannot leave process {pid} cleanly: {error!r}")
+        leaving.update(attached)
+        self._departures.try_if_due()
+        while leaving:
+            self._tend()
+            if leaving:
+                await self._wait_for_work()
 
     async def _outlast_first_child(self) -> None:
         """Wait for a program that we launched and detached from, as it still uses our terminal."""

@@ -27,6 +27,11 @@ def span(address: int, length: int) -> range:
     return range(address, address + length)
 
 
+def untagged(address: int) -> int:
+    """No program's memory lies so high, and several CPUs let a pointer hold a tag there."""
+    return address % (1 << 56)
+
+
 def bounds(extent: Extent) -> range:
     return range(extent.start, extent.end)
 

@@ -48,6 +48,9 @@ class Running(Protocol):
     def forget_client(self) -> None:
         """Take out the points and requests of a client that has gone."""
 
+    def let_go(self, pid: int) -> None:
+        """Detach, with no client. If it has to stay for now, let it run and raise TargetError."""
+
 
 class Starting(Protocol):
     def launch(self, launch: Launch) -> Stop: ...

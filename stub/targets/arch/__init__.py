@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from stub.targets.arch.instructions import InstructionSet
 from stub.targets.arch.pads.backend import Backend
-from stub.targets.arch.registers import RawMemory, Register, RegisterFile, RegisterValues
+from stub.targets.arch.registers import Probe, RawMemory, Register, RegisterFile, RegisterValues
 from stub.targets.arch.triggers import TriggerModel
 
 # Values of `si_code` in a SIGTRAP.
@@ -29,6 +29,8 @@ class SyscallAbi:
     table: str
     # Whether the kernel sets up a restart, and forgets the call, before it stops for a signal.
     rewinds_before_stop: bool = False
+    # The 32-bit calls that a 64-bit program can make too.
+    compat: "SyscallAbi | None" = None
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -85,6 +87,8 @@ class Linkage(NamedTuple):
     cleared: tuple[Register, int] | None = None
     # The bits of a saved return address that are not a pointer-authentication signature.
     address_mask: int = (1 << 64) - 1
+    # Whether a thread has a shadow stack, which lets it return only to where a real call was made.
+    has_shadow_stack: Callable[[Probe], bool] = lambda _: False
 
     def landing(self, code: bytes) -> bytes:
         """What must precede a jump that overwrites the function which starts with `code`."""
@@ -116,6 +120,8 @@ class Architecture:
     byte_order: Literal["little", "big"] = "little"
     # The bytes below the stack pointer that a function may use without moving it.
     red_zone: int = 0
+    # The flags in /proc/PID/smaps that `mprotect` clears unless it is given these bits.
+    extra_rights: tuple[tuple[bytes, int], ...] = ()
     # Removes what the kernel's single step has left where the program could see it. Call it after
     # the step, with the code that was at the PC before.
     hide_step: Callable[[bytes, RegisterValues, RawMemory], None] = lambda *_: None

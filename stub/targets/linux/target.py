@@ -5,19 +5,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 
 from stub.diagnostics import say
-from stub.targets import TargetError
+from stub.targets import CallUnfinished, TargetError
 from stub.targets.api.abilities import StoppedProcess, Table
 from stub.targets.api.activity import Usage
-from stub.targets.api.requests import EVERY_THREAD, Action, Launch, Policy, ThreadId
-from stub.targets.api.stops import Stop
+from stub.targets.api.requests import ALL, EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
+from stub.targets.api.stops import Signalled, Stop
 from stub.targets.api.target import FileSystem, Process, Thread
 from stub.targets.arch.host import host_architecture
 from stub.targets.files.process_files import ProcessFiles
 from stub.targets.linux.control import attaching, launching, run_control
+from stub.targets.linux.control.detaching import is_owed
 from stub.targets.linux.control.inferiors import Inferiors
 from stub.targets.linux.control.process import LinuxProcess
 from stub.targets.linux.control.scheduler import Scheduler
 from stub.targets.linux.host import usage
+from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.options import Options
 from stub.targets.linux.tracee import State
 from stub.targets.linux.tracing.collector import LinuxTracing
@@ -73,11 +75,27 @@ class LinuxTarget:
         say(f"Attached; pid = {thread.id.pid}")
         return self._control.first_stop(thread)
 
-    def detach(self, pid: int) -> None:
+    def detach(self, pid: int, was_asked: bool = True) -> None:
         process = self._process(pid)
         self.tracing.leave(process)
-        self._scheduler.detach(process)
+        self._scheduler.detach(process, was_asked)
         self._inferiors.reports.forget_endings(pid)
+
+    def let_go(self, pid: int) -> None:
+        process = self._process(pid)
+        if any(thread.errands.has_orphans for thread in self._inferiors.threads_of(process)):
+            raise CallUnfinished(f"process {pid} stays attached until gdb's function call returns")
+        try:
+            self.detach(pid, was_asked=False)
+        except TargetError:
+            self.forget_client()
+            for thread in self.threads(ThreadId(pid, ALL)):
+                stop = thread.last_stop
+                number = 0
+                if isinstance(stop, Signalled) and is_owed(thread, stop, self.policy):
+                    number = stop.signal
+                self._control.resume([Action(thread.id, Motion.CONTINUE, number)])
+            raise
 
     def kill(self, pid: int) -> None:
         self._scheduler.kill(self._process(pid))
@@ -105,6 +123,8 @@ class LinuxTarget:
 
     def sample_waits(self) -> bool:
         usage.sample_some(running := self._inferiors.tracer.running)
+        for process in self.processes.values():
+            process.look_at_sigtrap()
         return bool(running)
 
     def close(self) -> None:
@@ -127,14 +147,17 @@ class LinuxTarget:
         for record in points.table.records.values():
             if not (record.script.persistent and record.script.commands):
                 points.table.withdraw(record)
-        for thread in list(self._inferiors.threads_of(process)):
-            self._control.run_unattended(thread)
         # Even sleepers are paused, since we need a thread to make calls that take out guards.
         scheduler.pause(points.space.running())
+        for thread in list(self._inferiors.threads_of(process)):
+            with suppress(ThreadGone):
+                thread.errands.wind_up(process.overwrite, was_asked=False)
+                thread.errands.adopt_calls()
+            self._control.run_unattended(thread)
         scheduler.handle_statuses()
         scheduler.settle(points)
         if not points.table.breakpoints:
             points.space.stop_user_code()
             scheduler.handle_statuses()
-            with suppress(TargetError):
+            with suppress(ThreadGone):
                 points.installer.pads.unmap()

@@ -31,6 +31,7 @@ class _Site:
     arch: Architecture
     covered: range
     size: int
+    fakes_call: bool
     # The offset of the trap in the pad. It is None for a detour, which has no patch either.
     stop: int | None = None
 
@@ -65,9 +66,9 @@ class _Site:
 def examine_detour(arch: Architecture, address: int, code: bytes) -> Site:
     """A copy of one instruction and a jump back, which takes a thread past a trap."""
     listing = _listing(arch, address)
-    covered = _copy(listing, arch.pad_backend(), code, patch_length=0)
+    covered, calls = _copy(listing, arch.pad_backend(), code, patch_length=0)
     listing.finish(overwritten=range(0))
-    return _Site(listing, arch, covered, len(listing))
+    return _Site(listing, arch, covered, len(listing), calls)
 
 
 def pad_site(arch: Architecture, address: int, code: bytes, work: Work) -> Site:
@@ -87,7 +88,7 @@ def pad_site(arch: Architecture, address: int, code: bytes, work: Work) -> Site:
     frame.enter()
     work.compile(frame, stopping)
     frame.leave(done=work.has_effects)
-    covered = _copy(listing, backend, code, patch_length)
+    covered, calls = _copy(listing, backend, code, patch_length)
 
     listing.place(stopping)
     frame.leave()
@@ -95,7 +96,7 @@ def pad_site(arch: Architecture, address: int, code: bytes, work: Work) -> Site:
     listing.emit(arch.trap)
     listing.jump(address)  # x86 reports a trap with the PC here
     listing.finish(overwritten=covered[:patch_length])
-    return _Site(listing, arch, covered, len(listing), stop)
+    return _Site(listing, arch, covered, len(listing), calls, stop)
 
 
 def _listing(arch: Architecture, address: int) -> Listing:
@@ -105,8 +106,8 @@ def _listing(arch: Architecture, address: int) -> Listing:
     return Listing(address, arch.word_size, list(arch.register_file.by_name), backend.jump)
 
 
-def _copy(listing: Listing, backend: Backend, code: bytes, patch_length: int) -> range:
-    """Copy the first instruction and all others under the patch, and jump back."""
+def _copy(listing: Listing, backend: Backend, code: bytes, patch_length: int) -> tuple[range, bool]:
+    """Copy the instructions under the patch, and jump back. Say whether the last is a call."""
     pc = site = listing.site
     while pc == site or pc < site + patch_length:
         listing.begin_copy(pc)
@@ -117,4 +118,4 @@ def _copy(listing: Listing, backend: Backend, code: bytes, patch_length: int) ->
             raise NoPad(f"the call at {pc:#x} would return into the middle of the jump")
         pc += copied.length
     listing.leave(pc)
-    return range(site, pc)
+    return range(site, pc), copied.is_call

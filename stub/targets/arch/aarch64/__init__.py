@@ -13,6 +13,7 @@ from stub.targets.arch.registers import NT_PRSTATUS, Probe
 _SVC_0 = bytes.fromhex("010000d4")
 # `brk` with the numbers of gdb, of clang's and gcc's __builtin_trap, and of __builtin_debugtrap.
 _TRAPS = tuple((0xD4200000 | n << 5).to_bytes(4, "little") for n in (0, 1, 0x3E8, 0xF000))
+_PROT_BTI = 0x10
 _READ_DCZID = bytes.fromhex("e0003bd5 c0035fd6")  # mrs x0, dczid_el0; ret
 
 
@@ -60,6 +61,7 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
         triggers=debug_registers.trigger_model(break_slots, watch_slots),
         instructions=Aarch64Instructions("z" if extensions.sve else "v", _zeroed_block_size),
         pad_backend=_pad_backend,
+        extra_rights=((b"bt", _PROT_BTI),),
     )
 
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from stub.targets.arch import Linkage
 from stub.targets.arch.aarch64.encoding import encode_jump
-from stub.targets.arch.registers import Register
+from stub.targets.arch.registers import Probe, Register
 from stub.targets.bits import field
 
 _EM_AARCH64 = 183
+_NT_ARM_GCS = 0x410
 _BRANCH_TYPE = 3 << 10
 _NEAR_REACH = (1 << 27) - 4
 _ADRP_X16, _ADD_X16 = 0x90000010, 0x91000210
@@ -41,4 +42,10 @@ def linkage(named: Mapping[str, Register]) -> Linkage:
         landings=_LANDINGS,
         cleared=(named["cpsr"], _BRANCH_TYPE),
         address_mask=(1 << 48) - 1,
+        has_shadow_stack=_has_shadow_stack,
     )
+
+
+def _has_shadow_stack(probe: Probe) -> bool:
+    """The regset of the guarded control stack begins with the features that are enabled."""
+    return bool((probe(_NT_ARM_GCS) or b"\0")[0] & 1)

@@ -93,6 +93,8 @@ class Site(Protocol):
     covered: range
     # An upper bound on the pad's size, wherever it goes.
     size: int
+    # One of them is a call. Its copy only jumps, with the return address put where a call would.
+    fakes_call: bool
 
     def addresses(self, free: range) -> Iterator[int]:
         """The addresses in `free` where the whole pad could go. It is quick even if none will do.

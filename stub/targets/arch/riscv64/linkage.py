@@ -4,11 +4,12 @@ import struct
 from collections.abc import Mapping
 
 from stub.targets.arch import Linkage
-from stub.targets.arch.registers import Register
+from stub.targets.arch.registers import Probe, Register
 from stub.targets.arch.riscv64 import encoding as rv
 
 _EM_RISCV = 243
 _NEAR_REACH = (1 << 20) - 2
+_NT_RISCV_USER_CFI, _SHADOW_STACK_ENABLED = 0x903, 1 << 3
 _T1 = 6
 _LPAD = struct.pack("<I", 0x17)  # with no label, which is what compilers emit
 
@@ -26,4 +27,9 @@ def _jump(source: int, target: int) -> bytes:
 
 def linkage(named: Mapping[str, Register]) -> Linkage:
     arguments = tuple(named[f"a{n}"] for n in range(8))
-    return Linkage(_EM_RISCV, arguments, named["ra"], _jump, _NEAR_REACH, {_LPAD: _LPAD})
+    plain = Linkage(_EM_RISCV, arguments, named["ra"], _jump, _NEAR_REACH, {_LPAD: _LPAD})
+    return plain._replace(has_shadow_stack=_has_shadow_stack)
+
+
+def _has_shadow_stack(probe: Probe) -> bool:
+    return bool((probe(_NT_RISCV_USER_CFI) or b"\0")[0] & _SHADOW_STACK_ENABLED)

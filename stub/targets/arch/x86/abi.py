@@ -2,10 +2,11 @@
 
 import struct
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from stub.targets.arch import Linkage, SyscallAbi, TlsAbi
-from stub.targets.arch.registers import RawMemory, Register, RegisterValues
+from stub.targets.arch.registers import Probe, RawMemory, Register, RegisterValues
 from stub.targets.arch.x86 import syscall_numbers
 from stub.targets.arch.x86.operands import DIRECTION_FLAG
 from stub.targets.arch.x86.registers import TLS_REGSET
@@ -16,6 +17,7 @@ _SYSENTER = b"\x0f\x34"
 _INT_0X80 = b"\xcd\x80"
 _PUSHF = (b"\x9c", b"\x66\x9c")
 _TRAP_FLAG = 1 << 8
+_NT_X86_SHSTK = 0x204
 _EM_386, _EM_X86_64 = 3, 62
 _ENDBR64, _ENDBR32 = bytes.fromhex("f30f1efa"), bytes.fromhex("f30f1efb")
 JMP_LENGTH = 5
@@ -24,15 +26,24 @@ _JMP_BY_NEXT_WORD = bytes.fromhex("ff2500000000")
 
 
 def syscalls(long_mode: bool, named: Mapping[str, Register]) -> SyscallAbi:
-    accumulator = "rax" if long_mode else "eax"
-    arguments = "rdi rsi rdx r10 r8 r9" if long_mode else "ebx ecx edx esi edi ebp"
-    return SyscallAbi(
-        instructions=(_SYSCALL, _INT_0X80) if long_mode else (_INT_0X80, _SYSENTER, _SYSCALL),
-        number=named[accumulator],
-        current=named[f"orig_{accumulator}"],
-        arguments=tuple(named[name] for name in arguments.split()),
-        result=named[accumulator],
-        table=syscall_numbers.AMD64 if long_mode else syscall_numbers.I386,
+    prefix = "r" if long_mode else "e"
+    accumulator = named[f"{prefix}ax"]
+    i386 = SyscallAbi(
+        instructions=(_INT_0X80, _SYSENTER, _SYSCALL),
+        number=accumulator,
+        current=named[f"orig_{prefix}ax"],
+        arguments=tuple(named[prefix + name] for name in ("bx", "cx", "dx", "si", "di", "bp")),
+        result=accumulator,
+        table=syscall_numbers.I386,
+    )
+    if not long_mode:
+        return i386
+    return replace(
+        i386,
+        instructions=(_SYSCALL, _INT_0X80),
+        arguments=tuple(named[name] for name in ("rdi", "rsi", "rdx", "r10", "r8", "r9")),
+        table=syscall_numbers.AMD64,
+        compat=i386,
     )
 
 
@@ -79,4 +90,10 @@ def linkage(word_size: int, named: Mapping[str, Register]) -> Linkage:
         return Linkage(_EM_386, (), None, jump, 1 << 32, {_ENDBR32: _ENDBR32}, cleared)
     arguments = tuple(named[name] for name in ("rdi", "rsi", "rdx", "rcx", "r8", "r9"))
     reach = (1 << 31) - JMP_LENGTH
-    return Linkage(_EM_X86_64, arguments, None, jump, reach, {_ENDBR64: _ENDBR64}, cleared)
+    plain = Linkage(_EM_X86_64, arguments, None, jump, reach, {_ENDBR64: _ENDBR64}, cleared)
+    return plain._replace(has_shadow_stack=_has_shadow_stack)
+
+
+def _has_shadow_stack(probe: Probe) -> bool:
+    """The kernel shows the regset only while the thread's shadow stack is on."""
+    return probe(_NT_X86_SHSTK) is not None

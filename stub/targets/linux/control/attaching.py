@@ -69,6 +69,8 @@ def _seize_threads(pid: int) -> tuple[dict[int, tuple[int, ...] | None], int]:
     while fresh := [tid for tid in procfs.thread_ids(pid) if tid not in tried]:
         for tid in fresh:
             tried.add(tid)
+            if tid != pid and procfs.is_kernel_worker(tid):  # It can neither meet nor pass a point.
+                continue
             try:
                 ptrace.request(ptrace.SEIZE, tid, 0, ptrace.options_for(True, tid == pid))
             except ptrace.ThreadGone:

@@ -20,6 +20,7 @@ class Reason(Enum):
     TRAP = auto()
     BRANCH_INTO_JUMP = auto()  # A branch has landed inside the jump to a pad.
     PROGRAMS_TRAP = auto()
+    COPIED_TRAP = auto()  # The program has copied a trap of ours with its code.
     PAD_CONDITION = auto()  # A pad's test is true, or has faulted or met a guard or a trigger.
     GUARD_FAULT = auto()
     # gdb has functions return to a breakpoint on the stack, where no trap can run.
@@ -45,6 +46,7 @@ class Sites(Protocol):
     def is_our_trap(self, address: int) -> bool: ...
     def is_inside_jump(self, address: int) -> bool: ...
     def is_programs_trap(self, address: int) -> bool: ...
+    def is_copied_trap(self, address: int) -> bool: ...
     def is_guard_fault(self, address: int) -> bool: ...
     def has_breakpoint(self, address: int) -> bool: ...
 
@@ -83,7 +85,9 @@ def _classify_sigtrap(seen: Observation, plan: Plan, arch: Architecture, sites: 
         return Reason.TRAP
     if sites.is_inside_jump(address):
         return Reason.BRANCH_INTO_JUMP
-    return Reason.PROGRAMS_TRAP if sites.is_programs_trap(address) else Reason.SIGNAL
+    if not sites.is_programs_trap(address):
+        return Reason.SIGNAL
+    return Reason.COPIED_TRAP if sites.is_copied_trap(address) else Reason.PROGRAMS_TRAP
 
 
 def _classify_denial(address: int, pc: int, sites: Sites) -> Reason:

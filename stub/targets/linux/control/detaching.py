@@ -32,6 +32,7 @@ def detach_thread(thread: LinuxThread, policy: Policy) -> None:
     if tracee.signals.needs_stand_ins(tracee.state is State.SIGNAL_STOP):
         _requeue_signals(thread.process.space.tracer, tracee)
     number = tracee.take_signal()
+    tracee.rseq.pay_abort()
     tracee.registers.release()
     ptrace.request(ptrace.DETACH, tracee.tid, 0, number)
 

@@ -33,6 +33,7 @@ class Events:
             Reason.TRAP: _on_trap,
             Reason.BRANCH_INTO_JUMP: _on_branch_into_jump,
             Reason.PROGRAMS_TRAP: self._on_programs_trap,
+            Reason.COPIED_TRAP: _on_copied_trap,
             Reason.PAD_CONDITION: _on_pad_condition,
             Reason.GUARD_FAULT: _on_guard_fault,
             Reason.UNEXECUTABLE_BREAKPOINT: self._on_unexecutable_breakpoint,
@@ -74,6 +75,8 @@ class Events:
         signals = thread.tracee.signals
         if seen.number == SIGSEGV:
             thread.points.accesses.note_programs_fault(siginfo.fault_address(seen.info))
+        if thread.errands.unwind_if_crashed():
+            return []
         thread.restarts.restart_if_failed()
         stops = _overtaken_hits(thread)
         if signals.reclaim(seen.info):
@@ -91,15 +94,17 @@ class Events:
 
     def _on_unexecutable_breakpoint(self, thread: LinuxThread, seen: Observation) -> list[Stop]:
         thread.points.accesses.note_programs_fault(seen.pc)
-        if stops := on_breakpoint(thread):
-            _repair(thread, seen)
-        return stops or self._on_signal(thread, seen)
+        is_return = thread.errands.is_at_return()
+        if not ((stops := on_breakpoint(thread)) or is_return):
+            return self._on_signal(thread, seen)
+        _repair(thread, seen)
+        return stops
 
     def _on_syscall_exit(self, thread: LinuxThread, _: Observation) -> list[Stop]:
         process, call = thread.process, thread.tracee.syscall.current
         has_changed_watch = thread.points.syscall.end()
         process.signal_actions.note_syscall(call)
-        process.space_points.monitor.after_syscall(call)
+        process.space_points.after_syscall(thread.tracee, call)
         will_restart = thread.restarts.on_exit()
         if has_changed_watch and len(process.space.threads) > 1:
             # Another thread may have made the change. Hear from them all, and then look again.
@@ -164,6 +169,12 @@ def _on_trap(thread: LinuxThread, seen: Observation) -> list[Stop]:
     _rewind_to_trap(thread, seen)
     _repair(thread, seen)
     return on_breakpoint(thread)
+
+
+def _on_copied_trap(thread: LinuxThread, seen: Observation) -> list[Stop]:
+    stops = _on_trap(thread, seen)
+    thread.points.remove_copied_trap()
+    return stops
 
 
 def _on_branch_into_jump(thread: LinuxThread, seen: Observation) -> list[Stop]:

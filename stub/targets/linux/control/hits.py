@@ -1,6 +1,7 @@
 """Which stops follow when a thread reaches a breakpoint, touches watched memory or ends a step."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from stub.targets.api.stops import BreakpointHit, Stepped, Stop, WatchHit, WatchpointHit
 from stub.targets.arch.triggers import Trigger, TriggerKind
@@ -14,6 +15,8 @@ Defer = Callable[[LinuxThread, Handler], None]
 
 def on_breakpoint(thread: LinuxThread) -> list[Stop]:
     points, pc = thread.points, thread.tracee.registers.pc
+    if thread.errands.finish_if_returned():
+        return []
     if points.passing == pc:  # Another mechanism at this address has already given it its turn.
         return []
     if record := points.take_turn(pc):
@@ -35,6 +38,18 @@ def on_hits(thread: LinuxThread, hits: list[Hit], fired: Sequence[Trigger] = ())
             hits = hits + thread.points.trigger_hits(trigger)
     stops = _watch_stops(thread, hits) if hits else []
     return stops + on_breakpoint(thread) if at_breakpoint else stops
+
+
+def on_earlier_changes(defer: Defer, thread: LinuxThread) -> list[Stop]:
+    """Watched memory has changed before the thread's call. First see if another thread did it."""
+    points = thread.process.space_points
+    if points.space.in_user_code():
+        points.space.stop_user_code()
+        defer(thread, partial(on_earlier_changes, defer))
+        return []
+    if stops := on_hits(thread, thread.points.syscall.earlier_hits()):
+        points.injector.put_off_syscall(thread.tracee)
+    return stops
 
 
 def _watch_stops(thread: LinuxThread, hits: list[Hit]) -> list[Stop]:

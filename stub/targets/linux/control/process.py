@@ -1,6 +1,7 @@
 """One traced process, as the Target protocol shows it."""
 
 from collections.abc import Container, Sequence
+from contextlib import suppress
 
 from stub.targets import TargetError
 from stub.targets.api.abilities import PointReport
@@ -8,6 +9,7 @@ from stub.targets.api.activity import Count
 from stub.targets.api.requests import Point, Script
 from stub.targets.files.process_files import ProcessFiles
 from stub.targets.formats.maps import Region
+from stub.targets.linux.control.errands import Overwrite
 from stub.targets.linux.host import counters
 from stub.targets.linux.inject.signal_actions import SignalActions
 from stub.targets.linux.kernel import procfs
@@ -15,6 +17,10 @@ from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.points.thread import ThreadPoints
 from stub.targets.linux.tracee import Tracee
 from stub.targets.loader.hooks import is_debugger_hook
+from stub.targets.loader.memory import AT_ENTRY, read_auxv
+
+# gdb puts the copies for its displaced steps just after the entry point.
+_DISPLACED_WITHIN = 256
 
 
 class LinuxProcess:
@@ -35,10 +41,13 @@ class LinuxProcess:
         self.signal_actions = SignalActions(space_points.injector)
         # This thread waits in vfork until the process calls exec or exits.
         self.vfork_parent: ThreadPoints | None = None
-        self._auxv = b""
+        # These are kept, because /proc denies them once the program is not dumpable.
+        self._auxv = self._executable = b""
+        self.overwrite: Overwrite | None = None
 
     def descend_from(self, parent: "LinuxProcess", vfork_parent: ThreadPoints | None) -> None:
         self.caught_syscalls, self.vfork_parent = parent.caught_syscalls, vfork_parent
+        self._auxv, self._executable = parent._auxv, parent._executable
 
     def expect_group_stop(self, expected: bool) -> None:
         self.expects_group_stop = expected
@@ -52,7 +61,7 @@ class LinuxProcess:
         return next(live, self.pid)
 
     def executable(self) -> bytes:
-        path = procfs.link(self._live_tid(), "exe")
+        path = self._executable = procfs.link(self._live_tid(), "exe") or self._executable
         if not path:
             raise TargetError(f"cannot find the executable of process {self.pid}")
         return path.removesuffix(b" (deleted)")
@@ -71,6 +80,8 @@ class LinuxProcess:
         return data
 
     def write_memory(self, address: int, data: bytes) -> None:
+        if self._auxv and 0 <= address - read_auxv(self).get(AT_ENTRY, 0) < _DISPLACED_WITHIN:
+            self.overwrite = Overwrite(address, self.space.read(address, len(data)))
         self.space_points.write(address, data)
 
     def insert_point(self, point: Point, script: Script) -> None:
@@ -83,12 +94,19 @@ class LinuxProcess:
     def remove_point(self, point: Point) -> None:
         if record := self.space_points.table.records.get(point):
             self.space_points.table.withdraw(record)
-        if self.space.tracer.running and self.space_points.monitor.follows_all:
+        if self.space.tracer.running and self.space_points.monitor.has_needs:
             self.space.stop_free_runners()  # They get their speed back when they are resumed.
 
     def catch_syscalls(self, numbers: Container[int] | None) -> None:
         self.caught_syscalls = numbers
         self.space.stop_free_runners()
+
+    def look_at_sigtrap(self) -> None:
+        """If the program has set an action unseen, stop it so that this is saved before a trap."""
+        if self.space.running() and not self.space_points.monitor.follows_all:
+            with suppress(TargetError):  # It is exiting.
+                if self.signal_actions.has_missed_change(self._live_tid()):
+                    self.space.stop_free_runners()
 
     def point_reports(self) -> Sequence[PointReport]:
         triggers = [tracee.triggers for tracee in self._tracees()]

@@ -1,13 +1,14 @@
 """Resumes stopped threads: puts the points in place, plans each resume, and carries that out."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from functools import partial
 from signal import SIGSEGV, SIGTRAP
 
 from stub.targets import TargetError
 from stub.targets.linux.control import hits
 from stub.targets.linux.control.planner import Situation, Step, plan_resume
 from stub.targets.linux.control.thread import LinuxThread
+from stub.targets.linux.inject.signal_actions import EVERY_FAULT, ONLY_SIGTRAP
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.points.pads import Pads
 from stub.targets.linux.tracee import AddressSpace, Mode, Plan, State, Tracee
@@ -57,8 +58,14 @@ def _resume(thread: LinuxThread, asked_to_step: bool, defer: hits.Defer) -> None
     try:
         if supervised and _hits_ahead(thread, defer):
             return
+        if follows_all and tracee.state is _ENTRY and points.syscall.earlier_changes():
+            defer(thread, partial(hits.on_earlier_changes, defer))
+            return
         if follows_all:
-            process.signal_actions.before_followed_run(tracee)
+            has_needs = process.space_points.monitor.has_needs
+            process.signal_actions.before_followed_run(
+                tracee, EVERY_FAULT if has_needs else ONLY_SIGTRAP
+            )
             if tracee.state is _ENTRY:
                 points.syscall.begin()
         steps = points.before_resume(asked_to_step or supervised)
@@ -87,23 +94,24 @@ def _situation(thread: LinuxThread, steps: bool, follows_all: bool) -> Situation
         tracee.syscall.require_reentry(False)
         if state is not _ENTRY and tracee.goes_on_in_kernel():
             return Situation(state, reenters=True)
-    follows = follows_all or bool(thread.restarts.timeout or thread.process.caught_syscalls)
+    follows = follows_all or bool(thread.restarts.is_timing or thread.process.caught_syscalls)
     passes_first = thread.points.passing is not None and not tracee.signals.is_owed_fault()
-    situation = Situation(state, _next_step(tracee) if steps else None, follows, passes_first)
-    if tracee.signals.owed and (steps or follows_all) and tracee.enters_handler():
+    situation = Situation(state, _next_step(thread) if steps else None, follows, passes_first)
+    if tracee.signals.owed and (steps or follows) and tracee.enters_handler():
         return situation._replace(enters_handler=True)
     return situation
 
 
-def _next_step(tracee: Tracee) -> Step:
+def _next_step(thread: LinuxThread) -> Step:
+    tracee = thread.tracee
     if tracee.state.in_syscall or tracee.goes_on_in_kernel(code := tracee.code_ahead()):
         return Step(enters_kernel=True)
-    return Step(code, tracee.step_targets(code))
+    return Step(code, thread.points.accesses.section_exits or tracee.step_targets(code))
 
 
 def _carry_out(thread: LinuxThread, plan: Plan, defer: hits.Defer) -> None:
     tracee, points = thread.tracee, thread.process.space_points
-    thread.restarts.on_resume(enters_handler=plan.mode is _ENTER_HANDLER)
+    thread.restarts.on_resume(plan.mode)
     tracee.signals.set_mask_for(plan, tracee.triggers)
     if plan.mode is _ENTER_HANDLER:  # This stops the thread as soon as its frame has been built.
         ptrace.request(ptrace.INTERRUPT, tracee.tid)
@@ -160,8 +168,7 @@ def _run_to_targets(space: AddressSpace, tracee: Tracee, plan: Plan, number: int
         return space.tracer.take_stop_if(tracee, lambda s: _has_arrived(tracee, s, plan.targets))
     finally:
         for address in filter(space.traps.planted.__contains__, extra):
-            with suppress(TargetError):
-                space.traps.lift(address)
+            space.traps.lift(address)
 
 
 def _has_arrived(tracee: Tracee, status: ptrace.Status, targets: Collection[int]) -> bool:

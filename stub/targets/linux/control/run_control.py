@@ -62,6 +62,8 @@ class RunControl:
             if action.signal:
                 thread.deliver_for_client(action.signal)
             thread.request, thread.last_stop = action, None
+            if thread.errands.are_open:
+                thread.errands.note_resume(thread.process.overwrite)
             if thread.unreported or thread.postponed:
                 self._reports.drop_outdated(thread)
         if len(threads) > 1 and self._awaits_stop and action.motion is Motion.CONTINUE:

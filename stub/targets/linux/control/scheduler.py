@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from signal import SIGKILL
 
-from stub.diagnostics import warn
-from stub.targets import TargetError
+from stub.diagnostics import notify
+from stub.targets import CallUnfinished, TargetError
 from stub.targets.api.requests import Motion, Policy
 from stub.targets.api.stops import Signalled, Stop
 from stub.targets.linux.control import detaching, events, hits, resuming, transitions
@@ -35,6 +35,7 @@ class Scheduler:
         self._deferred: deque[tuple[LinuxThread, hits.Handler]] = deque()
         # These threads are stopped, and may have to be resumed.
         self.ready: dict[LinuxThread, None] = {}
+        self._has_met_bug = False
 
     def make_ready(self, threads: Iterable[LinuxThread]) -> None:
         self.ready.update(dict.fromkeys(threads))
@@ -51,13 +52,25 @@ class Scheduler:
             try:
                 if statuses:
                     tracee, status = self._tracer.next_status()
-                    self._handle(tracee, status)
+                    self._handle_or_keep(tracee, status)
                 else:
                     thread, handler = self._deferred.popleft()
                     if not (tracee := thread.tracee).gone:
                         self._conclude(thread, handler(thread))
             except TargetError as error:
                 self._on_failure([tracee.tid], error)
+
+    def _handle_or_keep(self, tracee: Tracee, status: Status) -> None:
+        """After a bug the clean-up must still act on this stop, unless it has been taken in."""
+        try:
+            self._handle(tracee, status)
+        except TargetError:
+            raise
+        except Exception:
+            if not (self._has_met_bug or tracee.signals.received):
+                self._tracer.put_back(tracee, status)
+            self._has_met_bug = True
+            raise
 
     def _handle(self, tracee: Tracee, status: Status) -> None:
         thread = self._inferiors.thread_of(tracee)
@@ -152,24 +165,35 @@ class Scheduler:
         for tid in dying:
             self._tracer.expect_death(tid)
         if stopped and not dying:
-            warn(f"cannot go on with thread {stopped[0].id.tid}: {error}")
+            notify(f"cannot go on with thread {stopped[0].id.tid}: {error}")
             self._reports.add(stopped[0], Signalled(stopped[0].id, 0))
 
-    def detach(self, process: LinuxProcess) -> None:
+    def detach(self, process: LinuxProcess, was_asked: bool = True) -> None:
+        """Raise TargetError, and keep the process, if it would come to harm without us."""
         self._stop_all(process)
         for thread in self._live_threads(process):
             for child in self._inferiors.unseen_children(thread):
                 self.detach(child)
-        with suppress(ThreadGone):
-            for thread in self._live_threads(process):
-                detaching.finish_repair(thread)
-            self._take_points_out(process)
+        try:
+            with suppress(ThreadGone):
+                self._wind_up(process, was_asked)
+                self._take_points_out(process)
+        except TargetError as error:
+            kind = CallUnfinished if isinstance(error, CallUnfinished) else TargetError
+            raise kind(f"process {process.pid} stays attached: {error}") from None
         for thread in self._live_threads(process):
             with suppress(ThreadGone):
                 detaching.detach_thread(thread, self._policy)
         if parent := self._inferiors.vfork_parent_of(process):
             self.make_ready([parent])
         self._inferiors.forget_process(process)
+
+    def _wind_up(self, process: LinuxProcess, was_asked: bool) -> None:
+        for thread in self._live_threads(process):
+            thread.errands.wind_up(process.overwrite, was_asked)
+            if thread.errands.has_calls:
+                raise CallUnfinished(f"thread {thread.id.tid} is in a function that gdb has called")
+            detaching.finish_repair(thread)
 
     def _live_threads(self, process: LinuxProcess) -> list[LinuxThread]:
         return [thread for thread in self._inferiors.threads_of(process) if not thread.tracee.gone]

@@ -1,6 +1,6 @@
 """One thread as the client sees it: what it has been asked to do, and what it has to report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from signal import SIGTRAP
 
@@ -10,6 +10,7 @@ from stub.targets.api.requests import EVERY_THREAD, Action, Motion, ThreadId
 from stub.targets.api.stops import BreakpointHit, Signalled, Stepped, Stop, WatchpointHit
 from stub.targets.arch import SI_USER, TRAP_BRKPT
 from stub.targets.arch.registers import Register
+from stub.targets.linux.control.errands import Errands
 from stub.targets.linux.control.process import LinuxProcess
 from stub.targets.linux.control.ranges import RangeStep
 from stub.targets.linux.host import usage
@@ -31,10 +32,10 @@ class LinuxThread:
         self.process = process
         self.writing = self
         self.regset, self.get = tracee.registers.regset, tracee.registers.get
-        self.read_registers = tracee.registers.read
         self.tracee = tracee
         self.points = process.space_points.add_thread(tracee)
-        self.restarts = Restarts(tracee)
+        self.restarts = Restarts(tracee, process.space_points.injector)
+        self.errands = Errands(tracee, process.space_points)
         # A thread with no request is to stay where it is.
         self.request = request
         self.range_step: RangeStep | None = None
@@ -99,10 +100,16 @@ class LinuxThread:
     def thread_pointer(self) -> int:
         return self.tracee.arch.tls.thread_pointer(self.regset, self.get)
 
+    def read_registers(self, registers: Sequence[Register]) -> list[bytes]:
+        self.errands.note_read()
+        return self.tracee.registers.read(registers)
+
     def write_register(self, register: Register, value: bytes) -> None:
         tracee = self.tracee
-        if [value] == self.read_registers([register]):
+        if [value] == (old := tracee.registers.read([register])):
             return
+        was_shown = isinstance(self.last_stop, Signalled)
+        self.errands.note_write(register, old[0], tracee.signals.received if was_shown else None)
         if register is tracee.arch.pc:
             self.points.face_breakpoint()
             self.keep_stops(s for s in self.unreported if not isinstance(s, _AT_THE_PC))

@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from weakref import WeakSet
 
-from stub.diagnostics import warn
+from stub.diagnostics import notify
 from stub.targets import TargetError
 from stub.targets.api import stops
 from stub.targets.api.requests import Policy, ThreadId
@@ -21,6 +22,7 @@ from stub.targets.linux.control.process import LinuxProcess
 from stub.targets.linux.control.thread import CONTINUE, LinuxThread
 from stub.targets.linux.kernel import libc, procfs, ptrace
 from stub.targets.linux.kernel.ptrace import Event, Status
+from stub.targets.linux.points.denied import drop_traps
 from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.tracee import State, Tracee
 
@@ -37,6 +39,7 @@ class Transitions:
         self._make_ready = make_ready
         # The client is not to hear of these processes, and the scheduler is to detach from them.
         self.unwanted: list[LinuxProcess] = []
+        self._has_denied_child: WeakSet[LinuxProcess] = WeakSet()
 
     def handle(self, tracee: Tracee, status: Status) -> None:
         thread = self._inferiors.thread_of(tracee)
@@ -150,10 +153,10 @@ class Transitions:
         if self._policy.execs:
             self._reports.add(thread, stops.Execed(thread.id, path))
         if problem:
-            warn(f"cannot go on with process {pid} after its exec: {problem}")
+            notify(f"cannot go on with process {pid} after its exec: {problem}")
             self._reports.add(thread, stops.Signalled(thread.id, 0))
         if denial := process.space.memory.denial:
-            warn(f"process {pid} cannot be examined, so it can have no points: {denial}")
+            notify(f"process {pid} cannot be examined, so it can have no points: {denial}")
         thread.tracee.set_options()
 
     def _on_sharer_exec(self, tracee: Tracee, thread: LinuxThread | None) -> None:
@@ -224,12 +227,26 @@ class Transitions:
         except ptrace.ThreadGone:
             self._inferiors.forget_process(process)
             return None
-        if denial := space_points.space.memory.denial:
-            warn(f"process {pid} cannot be examined, so it keeps any traps that it has: {denial}")
-        elif space_points is not origin.space_points:
-            space_points.inherit(origin.space_points)
+        if space_points is not origin.space_points:
             child.tracee.rseq.inherit(parent.rseq)
+            if not space_points.space.memory.denial or self._free_of_traps(origin, child):
+                space_points.inherit(origin.space_points)
         return child
+
+    def _free_of_traps(self, origin: LinuxProcess, child: LinuxThread) -> bool:
+        """If a jump has to stay in a child that we cannot examine, so must its pad."""
+        injector, tracee = child.process.space_points.injector, child.tracee
+        problem = f"process {tracee.pid} cannot be examined: {injector.space.memory.denial}"
+        try:
+            injector.inherit(origin.space_points.injector, tracee.registers.pc)
+            drop_traps(injector, tracee, origin.space, origin.files)
+        except TargetError as error:
+            notify(f"{problem}. It keeps the traps that it has inherited: {error}")
+            return False
+        if origin not in self._has_denied_child:
+            self._has_denied_child.add(origin)
+            notify(f"{problem}. It runs without points, and so will later children")
+        return True
 
 
 def _shares_memory(parent: Tracee, event: Event) -> bool:

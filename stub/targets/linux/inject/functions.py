@@ -15,8 +15,9 @@ from signal import strsignal
 from stub.targets import futex
 from stub.targets.api.requests import ThreadId
 from stub.targets.files.process_files import WRITING_FLAGS
+from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
-from stub.targets.linux.inject.remote import CallFailed, RemoteSyscalls
+from stub.targets.linux.inject.remote import RemoteSyscalls
 from stub.targets.linux.kernel import procfs, ptrace
 from stub.targets.linux.tracee import BORN, SPAWNS, Call, State, Tracee
 from stub.targets.spans import span
@@ -131,6 +132,8 @@ def _check_allowed(call: Call) -> None:
 @contextmanager
 def calling(injector: Injector, tracee: Tracee) -> Iterator[FunctionCaller]:
     """The caller must have taken every trap, guard and trigger out of the thread's way."""
+    if tracee.has_shadow_stack():
+        raise CallFailed("it has a shadow stack, which would not let a call of ours return")
     with _other_registers_kept(tracee), injector.borrow(tracee) as remote:
         stack = remote.map_anonymous(0, _STACK_SIZE, mmap.PROT_READ | mmap.PROT_WRITE)
         # At a system call stop, aarch64 hides a register and undoes any write to it.
@@ -150,16 +153,12 @@ def calling(injector: Injector, tracee: Tracee) -> Iterator[FunctionCaller]:
 @contextmanager
 def _other_registers_kept(tracee: Tracee) -> Iterator[None]:
     """Keep the floating-point and vector registers, and all else outside the general regset."""
-    arch = tracee.arch
-    tracee.registers.release()
-    notes = dict.fromkeys(register.regset.note for register in arch.register_file.registers)
-    saved = {n: ptrace.probe_regset(tracee.tid, n) for n in notes if n != arch.pc.regset.note}
+    saved = tracee.registers.save_all()
+    del saved[tracee.arch.pc.regset.note]
     try:
         yield
     finally:
-        for note, block in saved.items():
-            if block is not None and ptrace.get_regset(tracee.tid, note) != block:
-                ptrace.set_regset(tracee.tid, note, block)
+        tracee.registers.restore_all(saved)
 
 
 class _ConfinedCaller(FunctionCaller):
@@ -206,7 +205,7 @@ def calling_in_fork(injector: Injector, tracee: Tracee) -> Iterator[FunctionCall
 def _forked(remote: RemoteSyscalls) -> Iterator[Tracee]:
     """The child has no exit signal, so the program never hears of it. It dies with trapline."""
     parent, tracer, abi = remote.tracee, remote.space.tracer, remote.space.arch.syscalls
-    remote.enter(abi.numbers["clone"], (0,) * 5)
+    remote.begin("clone", *(0,) * 5)
     if tracer.run_to_stop(parent, ptrace.SYSCALL).event is not ptrace.Event.CLONE:
         reason = os.strerror(-parent.registers.get(abi.result, signed=True))
         raise CallFailed(f"the process cannot fork for a trial run: {reason}")

@@ -2,11 +2,10 @@
 
 import mmap
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from signal import SIGSTOP
 
-from stub.targets import TargetError
+from stub.targets.linux.inject.confinement import CallFailed, check_call
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.kernel.ptrace import Event, Status
 from stub.targets.linux.tracee import AddressSpace, Call, State, Tracee
@@ -18,13 +17,9 @@ _SMALLEST = 1 << 16
 _HINTS = {4: 0x3000_0000, 8: 0x20_0000_0000}
 
 
-class CallFailed(TargetError):
-    pass
-
-
 class RemoteSyscalls:
     def __init__(
-        self, space: AddressSpace, tracee: Tracee, find_instruction: Callable[[Tracee], int]
+        self, space: AddressSpace, tracee: Tracee, find_instruction: Callable[[Tracee, bytes], int]
     ) -> None:
         self.space = space
         self.tracee = tracee
@@ -37,7 +32,7 @@ class RemoteSyscalls:
         self.own_call = call
 
     def call(self, name: str, *arguments: int) -> int:
-        self.enter(self._abi.numbers[name], arguments)
+        self.begin(name, *arguments)
         self.run_until(Event.SYSCALL)
         result = self.tracee.registers.get(self._abi.result, signed=True)
         if -4096 < result < 0:
@@ -58,18 +53,24 @@ class RemoteSyscalls:
         self.space.mappings_changed()
 
     def instruction(self) -> int:
-        return self._find_instruction(self.tracee)
+        return self._find_instruction(self.tracee, self._abi.instructions[0])
 
-    def enter(self, number: int, arguments: Sequence[int]) -> None:
+    def begin(self, name: str, *arguments: int) -> None:
+        check_call(name, arguments)
+        self.enter(Call(self._abi.numbers[name], name, arguments, 0))
+
+    def enter(self, call: Call) -> None:
         """Leave any call first, because inside one some kernels hide the first argument."""
+        syscall = self.tracee.syscall
         if self.tracee.state is State.SYSCALL_ENTRY:
             self.skip_call()
-        self.tracee.syscall.aim(self.instruction(), number, arguments)
+        syscall.aim(self._find_instruction(self.tracee, syscall.abi_of(call).instructions[0]), call)
         self.run_until(Event.SYSCALL)
 
     def skip_call(self) -> None:
         """Turn the call into a harmless one. A seccomp filter could kill for an invalid number."""
-        self.tracee.registers.set(self._abi.current, self._abi.numbers["getpid"])
+        abi = self.tracee.syscall.abi_of(self.tracee.syscall.entering())
+        self.tracee.registers.set(abi.current, abi.numbers["getpid"])
         self.run_until(Event.SYSCALL)
 
     def reach_event_stop(self) -> None:
@@ -84,12 +85,12 @@ class RemoteSyscalls:
                 raise CallFailed(f"a call made in the process raised signal {status.value}")
 
     def has_faulted(self, status: Status) -> bool:
-        """Look at a stop that was not wanted. SIGSTOP, which no mask holds back, is kept."""
+        """Look at a stop that was not wanted. A signal that was sent to the thread is kept."""
         if status.event is not Event.SIGNAL:
             return False
         info = ptrace.get_siginfo(self.tracee.tid)
-        if status.value == SIGSTOP and not siginfo.is_from_perf(info):
-            self.tracee.signals.deliver(SIGSTOP, info)
+        if not (siginfo.is_fault(info) or siginfo.is_from_perf(info)):
+            self.tracee.signals.deliver(status.value, info)
         return siginfo.is_fault(info)
 
 
@@ -100,17 +101,28 @@ class Scratch:
         self._sizes: dict[int, int] = {}
         self.free: list[int] = []
 
+    def take_free(self, size: int) -> int | None:
+        address = next((each for each in self.free if self._sizes[each] >= size), None)
+        if address:
+            self.free.remove(address)
+        return address
+
     def take(self, remote: RemoteSyscalls, size: int) -> int:
-        for address in self.free:
-            if self._sizes[address] >= size:
-                self.free.remove(address)
-                return address
+        if address := self.take_free(size):
+            return address
         size = max(_SMALLEST, 1 << (size - 1).bit_length())
         hint = _HINTS[remote.space.arch.word_size] + sum(self._sizes.values())
         address = remote.map_anonymous(hint, size, mmap.PROT_READ | mmap.PROT_WRITE)
+        try:
+            remote.call("madvise", address, size, mmap.MADV_DONTFORK)
+        except CallFailed:
+            remote.unmap(span(address, size))
+            raise
         self._sizes[address] = size
-        remote.call("madvise", address, size, mmap.MADV_DONTFORK)
         return address
+
+    def mapped(self) -> list[range]:
+        return [span(address, size) for address, size in self._sizes.items()]
 
     def give_back(self, address: int) -> None:
         self.free.append(address)

@@ -10,32 +10,29 @@ from collections.abc import Sequence
 from contextlib import suppress
 from signal import SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP
 
+from stub.diagnostics import notify, signal_name
+from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector, can_inject
-from stub.targets.linux.inject.remote import CallFailed
 from stub.targets.linux.kernel import procfs, ptrace
 from stub.targets.linux.kernel.siginfo import bit
 from stub.targets.linux.tracee import SPAWNS, Call, State, Tracee
 
-_OURS = (SIGSEGV, SIGTRAP, SIGILL, SIGBUS)
+# Pads and guards can raise any of the first. Traps and triggers raise only the second.
+EVERY_FAULT, ONLY_SIGTRAP = (SIGSEGV, SIGTRAP, SIGILL, SIGBUS), (SIGTRAP,)
 _ACTION_SIZE = 32
 _SECONDS_BETWEEN_LOOKS, _STOPS_BETWEEN_LOOKS = 0.25, 32
 # A thread that blocks these has blocked every signal.
 _BLOCKED_WHOLESALE = bit(SIGILL) | bit(SIGFPE) | bit(SIGBUS)
 
 
-def _is_about_our_signal(call: Call) -> bool:
-    return call.name in ("rt_sigaction", "sigaction", "signal") and call.arguments[0] in _OURS
-
-
 def _was_blocked(tracee: Tracee, number: int) -> bool:
     if tracee.signals.known_mask is not None:
         return bool(tracee.signals.known_mask & bit(number))
     mask = ptrace.get_sigmask(tracee.tid)
-    if tracee.signals.earlier_mask == mask | bit(number):
-        return True
-    # A handler that has survived proves that the signal was not blocked.
+    is_as_before = tracee.signals.earlier_mask == mask | bit(number)
     blocks_the_rest = mask & _BLOCKED_WHOLESALE == _BLOCKED_WHOLESALE
-    return blocks_the_rest and not procfs.signal_sets(tracee.tid)[1] & bit(number)
+    # A handler that has survived proves that the signal was not blocked.
+    return (is_as_before or blocks_the_rest) and not procfs.signal_sets(tracee.tid)[1] & bit(number)
 
 
 class SignalActions:
@@ -43,25 +40,31 @@ class SignalActions:
 
     def __init__(self, injector: Injector) -> None:
         self._injector = injector
-        self._saved: dict[int, bytes] = {}
+        self._numbers: tuple[int, ...] = ONLY_SIGTRAP
+        # These are the actions that are not the default. One that could not be read is None.
+        self._saved: dict[int, bytes | None] = {}
         self._ignored = self._stops = 0
         self._stale = True
         self._next_look = self._next_read = 0.0
         self.has_sigtrap_action = False
 
+    def _is_about_ours(self, call: Call) -> bool:
+        is_action = call.name in ("rt_sigaction", "sigaction", "signal")
+        return is_action and call.arguments[0] in self._numbers
+
     def are_used_by(self, tracee: Tracee) -> bool:
         """Whether a stopped thread is about to run, read, set or copy one of the actions."""
         if tracee.state is State.SYSCALL_ENTRY:
             call = tracee.syscall.current
-            return (call.name in SPAWNS and bool(self._saved)) or _is_about_our_signal(call)
+            return (call.name in SPAWNS and bool(self._saved)) or self._is_about_ours(call)
         owed = tracee.signals.owed
-        return bool(owed) and tracee.state is State.SIGNAL_STOP and owed[0].number in _OURS
+        return bool(owed) and tracee.state is State.SIGNAL_STOP and owed[0].number in self._numbers
 
     def note_syscall(self, call: Call) -> None:
-        self._stale = self._stale or _is_about_our_signal(call)
+        self._stale = self._stale or self._is_about_ours(call)
 
     def note_delivery(self, number: int) -> None:
-        self._stale = self._stale or number in _OURS  # The handler may be for one use only.
+        self._stale = self._stale or number in self._numbers  # The handler may be for one use only.
 
     def note_reported_stop(self) -> None:
         """A fast machine reports many stops between two looks, so the stops are counted too."""
@@ -69,10 +72,20 @@ class SignalActions:
         if self._stops < _STOPS_BETWEEN_LOOKS or self._stops % _STOPS_BETWEEN_LOOKS == 0:
             self._next_look = 0.0
 
-    def before_followed_run(self, tracee: Tracee) -> None:
+    def before_followed_run(self, tracee: Tracee, numbers: tuple[int, ...]) -> None:
+        """`numbers` are the signals that the mechanisms in use can raise."""
+        if numbers is not self._numbers:
+            self._numbers, self._stale = numbers, True
         if self._stale and can_inject(tracee):
-            self._save(tracee, _OURS)
+            self._save(tracee, numbers)
             self._stale = False
+
+    def has_missed_change(self, tid: int) -> bool:
+        """Whether a program that runs unobserved has got a SIGTRAP action since the last look."""
+        ignored, caught = procfs.signal_sets(tid)
+        is_new = bool((ignored | caught) & bit(SIGTRAP)) and not self.has_sigtrap_action
+        self.has_sigtrap_action = self.has_sigtrap_action or is_new
+        return is_new and SIGTRAP not in self._saved
 
     def begin_unobserved_run(self) -> bool:
         """Return whether it is time to `look` first."""
@@ -94,14 +107,13 @@ class SignalActions:
         is_due = SIGTRAP not in self._saved or now > self._next_read
         if is_due and (tracee := next(filter(can_inject, tracees), None)):
             self._next_read = self._next_look
-            self._save(tracee, (SIGTRAP,))
-            self._injector.unmap_scratch()
+            self._save(tracee, ONLY_SIGTRAP)
 
     def _save(self, tracee: Tracee, numbers: tuple[int, ...]) -> None:
         self._ignored, caught = procfs.signal_sets(tracee.tid)
         changed = [number for number in numbers if (self._ignored | caught) & bit(number)]
-        self._saved = {}
-        with suppress(CallFailed):
+        self._saved = dict.fromkeys(changed)
+        with suppress(CallFailed):  # `repair` says so if an action is lost because of this.
             self._saved = {number: self._exchange(tracee, number, None) for number in changed}
 
     def repair(self, tracee: Tracee, number: int) -> None:
@@ -110,21 +122,25 @@ class SignalActions:
         if was_blocked:
             ptrace.set_sigmask(tracee.tid, ptrace.get_sigmask(tracee.tid) | bit(number))
         if (was_blocked or self._ignored & bit(number)) and number in self._saved:
-            with suppress(CallFailed):
-                if not self._stale or self._looks_reset(tracee, number):
-                    self._exchange(tracee, number, self._saved[number])
+            try:
+                self._put_back(tracee, number)
+            except CallFailed as error:
+                del self._saved[number]
+                notify(f"the kernel has reset the action for {signal_name(number)}: {error}")
 
-    def _looks_reset(self, tracee: Tracee, number: int) -> bool:
+    def _put_back(self, tracee: Tracee, number: int) -> None:
         """The kernel clears the handler, which is the first word, and leaves the rest alone."""
-        word = tracee.arch.word_size
-        return self._exchange(tracee, number, None) == bytes(word) + self._saved[number][word:]
+        action, word = self._saved[number], tracee.arch.word_size
+        if action is None:
+            raise CallFailed("no call of ours could save it beforehand")
+        if not self._stale or self._exchange(tracee, number, None) == bytes(word) + action[word:]:
+            self._exchange(tracee, number, action)
 
     def _exchange(self, tracee: Tracee, number: int, action: bytes | None) -> bytes:
-        injector, memory = self._injector, self._injector.space.memory
-        with (
-            injector.borrow(tracee) as remote,
-            injector.scratch.borrowed(remote, 2 * _ACTION_SIZE) as new,
-        ):
+        memory = self._injector.space.memory
+        if memory.denial:
+            raise CallFailed(memory.denial)
+        with self._injector.small_buffer(tracee, 2 * _ACTION_SIZE) as (remote, new):
             old = new + _ACTION_SIZE
             memory.write(new, (action or b"").ljust(2 * _ACTION_SIZE, b"\0"))
             remote.call("rt_sigaction", number, new if action else 0, old, 8)

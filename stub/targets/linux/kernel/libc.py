@@ -35,10 +35,17 @@ def is_thread_of(pid: int, tid: int) -> bool:
     return True
 
 
-def signal_descriptor(number: int) -> int:
-    """Block a signal, and return a descriptor that is readable while it is pending."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
-    mask = struct.pack("Q120x", 1 << (number - 1))
+def robust_list(tid: int) -> int:
+    """Return the address of the head of a thread's list of robust futexes."""
+    head, length = ctypes.c_size_t(), ctypes.c_size_t()
+    syscall("get_robust_list", tid, ctypes.addressof(head), ctypes.addressof(length))
+    return head.value
+
+
+def signal_descriptor(*numbers: int) -> int:
+    """Block signals, and return a descriptor that is readable while one of them is pending."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    mask = struct.pack("Q120x", sum(1 << (number - 1) for number in numbers))
     return _checked(_libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC))
 
 

@@ -1,14 +1,19 @@
 """What /proc says about a thread. `/proc/TID` works for any thread, not only a leader."""
 
 import os
+import re
+from contextlib import suppress
 from io import FileIO
 from itertools import repeat
 
 from stub.targets import TargetError
 from stub.targets.formats.maps import Region, parse_maps
+from stub.targets.spans import PAGE
 
 # Places in `stat_fields`.
 MINOR_FAULTS, MAJOR_FAULTS, USER_TICKS, SYSTEM_TICKS, START_TIME = 7, 9, 11, 12, 19
+_FLAGS, _PF_IO_WORKER, _PF_USER_WORKER = 6, 0x10, 0x4000
+_PAGE_PRESENT_OR_SWAPPED, _PAGE_OF_FILE = 3 << 62, 1 << 61
 _LARGEST_OFFSET = (1 << 63) - 1
 
 
@@ -28,9 +33,25 @@ def link(tid: int, name: str) -> bytes:
         return b""
 
 
+def descriptor_path(tid: int, descriptor: int) -> bytes | None:
+    """Return what a call's argument names, or None if the kernel will not tell us."""
+    try:
+        return os.readlink(b"/proc/%d/fd/%d" % (tid, descriptor % (1 << 32)))
+    except PermissionError:
+        return None
+    except OSError:
+        return b""
+
+
 def status(tid: int) -> dict[bytes, bytes]:
     rows = (line.partition(b":") for line in read(tid, "status").split(b"\n"))
     return {name: value.strip() for name, _, value in rows}
+
+
+def data_limit(tid: int) -> int | None:
+    """Return the soft RLIMIT_DATA, which `prlimit` would not show for another user's process."""
+    found = re.search(rb"Max data size +(\d+)", read(tid, "limits"))
+    return int(found[1]) if found else None
 
 
 def signal_sets(tid: int) -> tuple[int, int]:
@@ -71,6 +92,14 @@ def is_asleep(tid: int) -> bool:
     return _stat(tid)[1].startswith(b"S")
 
 
+def is_kernel_worker(tid: int) -> bool:
+    """Whether a thread, such as one of io_uring's, never leaves the kernel."""
+    name, fields = _stat(tid)
+    flags = int(fields.split(b" ", _FLAGS + 1)[_FLAGS]) if fields else 0
+    # Before Linux 5.12 the second flag meant something else.
+    return bool(flags & _PF_USER_WORKER or (flags & _PF_IO_WORKER and name.startswith(b"iou-")))
+
+
 def numbered_entries(directory: str) -> list[int]:
     try:
         return [int(name) for name in os.listdir(directory) if name.isdigit()]
@@ -103,8 +132,39 @@ def blocked_call(tid: int) -> tuple[int, ...] | None:
     return pc, number, *arguments
 
 
-def regions(tid: int) -> list[Region]:
-    return parse_maps(read(tid, "maps"))
+def mapping_flags(tid: int, address: int) -> list[bytes]:
+    """Return the `VmFlags` of the mapping at an address. This takes long in a large process."""
+    entries = re.finditer(rb"(?ms)^(\w+)-(\w+) .*?^VmFlags:([^\n]*)", read(tid, "smaps"))
+    return next((e[3].split() for e in entries if int(e[1], 16) <= address < int(e[2], 16)), [])
+
+
+def has_own_copy(tid: int, address: int) -> bool:
+    """Whether a page of a private mapping has been cut off from its file. If denied, say so."""
+    with suppress(OSError), FileIO(f"/proc/{tid}/pagemap") as file:
+        entry = int.from_bytes(os.pread(file.fileno(), 8, address // PAGE * 8), "little")
+        return bool(entry & _PAGE_PRESENT_OR_SWAPPED) and not entry & _PAGE_OF_FILE
+    return True
+
+
+class Maps:
+    """/proc/PID/maps. It is kept open, because the kernel checks our rights only at the opening."""
+
+    def __init__(self, tid: int) -> None:
+        self._file: FileIO | None = None
+        with suppress(OSError):
+            self._file = FileIO(f"/proc/{tid}/maps")
+
+    def read(self, live_tid: int) -> list[Region]:
+        if self._file:
+            with suppress(OSError):  # The thread by which it was opened has gone.
+                self._file.seek(0)
+                return parse_maps(self._file.readall())
+        return parse_maps(read(live_tid, "maps"))
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
 
 
 class Memory:

@@ -24,7 +24,7 @@ SINGLESTEP: int = func.PTRACE_SINGLESTEP
 SYSCALL: int = func.PTRACE_SYSCALL
 DETACH: int = func.PTRACE_DETACH
 SEIZE, INTERRUPT, LISTEN, _PEEKSIGINFO, _GETSIGMASK, _SETSIGMASK = range(0x4206, 0x420C)
-_GET_SYSCALL_INFO, _GET_RSEQ_CONFIGURATION = 0x420E, 0x420F
+_GET_SYSCALL_INFO, _GET_RSEQ_CONFIGURATION, _SET_DISPATCH, _GET_DISPATCH = range(0x420E, 0x4212)
 
 TRACE_EXEC: int = func.PTRACE_O_TRACEEXEC
 KILL_ON_EXIT, SUSPEND_SECCOMP = 0x100000, 0x200000
@@ -44,7 +44,8 @@ _address = ctypes.addressof(ctypes.c_char.from_buffer(_buffer))
 _iovec = (ctypes.c_size_t * 2)(_address, 0)
 _iovec_address = ctypes.addressof(_iovec)
 _peek_arguments = ctypes.create_string_buffer(16)
-_SYSCALL_INFO = struct.Struct("8xQ8xq6Q")
+_SYSCALL_INFO = struct.Struct("4xIQ8xq6Q")
+_DISPATCH = struct.Struct("4Q")
 _U64 = struct.Struct("Q")
 
 
@@ -211,15 +212,37 @@ def is_alive(stopped_tid: int) -> bool:
 
 
 def entered_call(tid: int) -> tuple[int, ...]:
-    """At a syscall-enter-stop, return the PC, the call's number and its six arguments."""
+    """At a syscall-enter-stop, return the audit arch, the PC, the number and six arguments."""
     request(_GET_SYSCALL_INFO, tid, _SYSCALL_INFO.size, _address)
     return _SYSCALL_INFO.unpack_from(_buffer)
 
 
-def rseq_registration(tid: int) -> tuple[int, int, int]:
+def rseq_registration(tid: int) -> tuple[int, int, int] | None:
     """Return the address, length and signature of the thread's rseq area, or zeros for none."""
     try:
         request(_GET_RSEQ_CONFIGURATION, tid, 24, _address)
     except PtraceFailed:  # Linux has had this request since 5.13.
-        return 0, 0, 0
+        return None
     return struct.unpack_from("QII", _buffer)
+
+
+class Dispatch(NamedTuple):
+    """Syscall user dispatch, which turns the calls made outside a range into SIGSYS."""
+
+    mode: int = 0
+    selector: int = 0
+    start: int = 0
+    length: int = 0
+
+
+def get_dispatch(tid: int) -> Dispatch:
+    try:
+        request(_GET_DISPATCH, tid, _DISPATCH.size, _address)
+    except PtraceFailed:  # Linux has had this request since 6.4.
+        return Dispatch()
+    return Dispatch(*_DISPATCH.unpack_from(_buffer))
+
+
+def set_dispatch(tid: int, dispatch: Dispatch) -> None:
+    _DISPATCH.pack_into(_buffer, 0, *dispatch)
+    request(_SET_DISPATCH, tid, _DISPATCH.size, _address)

@@ -6,6 +6,7 @@ from signal import SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGIO, SIGSEGV, SIGSTOP, SIG
 
 from stub.targets.arch import SI_KERNEL
 from stub.targets.linux.kernel.ptrace import SIGINFO_SIZE
+from stub.targets.spans import untagged
 
 SI_TIMER, SI_SIGIO, SI_TKILL = -2, -5, -6
 SEGV_ACCERR, POLL_IN = 2, 1
@@ -36,7 +37,7 @@ def number_of(info: bytes) -> int:
 
 
 def fault_address(info: bytes) -> int:
-    return int(_FAULT.unpack_from(info)[2])
+    return untagged(_FAULT.unpack_from(info)[2])
 
 
 def make(number: int, code: int, address: int = 0) -> bytes:

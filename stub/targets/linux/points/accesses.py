@@ -2,8 +2,8 @@
 
 from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 
+from stub.diagnostics import notify
 from stub.targets import TargetError
-from stub.targets.api.requests import PointKind
 from stub.targets.arch.instructions import Access
 from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.layout import EVERY_RIGHT
@@ -11,9 +11,10 @@ from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.syscalls.buffers import UPDATES, Claim
 from stub.targets.linux.syscalls.footprint import SIGNAL_FRAME
 from stub.targets.linux.tracee import Tracee
-from stub.targets.spans import bounds, holding, span
+from stub.targets.linux.tracee.rseq import Section
+from stub.targets.spans import bounds, common, holding, span, untagged
 
-_STEPS_TO_RETRY = 24
+_STEPS_TO_RETRY, _STEPS_TO_RESTART = 24, 200
 
 
 class AccessTracker:
@@ -27,13 +28,26 @@ class AccessTracker:
         self._faults: tuple[int, ...] = ()
         # What the instruction that is being stepped touches, or None if that is unknown.
         self._expected: list[Access] | None = []
+        # The critical section that this step runs as a whole, and the places where it can end.
+        self.section: Section | None = None
+        self.section_exits: list[int] | None = None
         self._guards_retired = 0
 
     def on_resume(self) -> None:
         self._guards_retired = self._installer.guards_retired
 
     def on_stop(self) -> None:
-        self._expected = []
+        self._expected, self.section, self.section_exits = [], None, None
+
+    def retry_section(self) -> bool:
+        """Return whether the thread has stopped in a critical section, which the kernel aborts.
+
+        Step on, so that we see the program start the section again and can run it as a whole.
+        """
+        if section := self._tracee.rseq.current_section():
+            self._installer.sections.note_in_use(section)
+            self.decoded_steps = _STEPS_TO_RESTART
+        return section is not None
 
     def fault_claims(self) -> list[Claim]:
         return [Claim(span(a, 1), EVERY_RIGHT) for a in self._faults] if self._faults else []
@@ -61,7 +75,12 @@ class AccessTracker:
             # Step on, so that we see the sequence start and can run it as a whole.
             self.decoded_steps = _STEPS_TO_RETRY
             return []
+        if self.retry_section():
+            return []
         accesses = tracee.accesses_ahead(code)
+        if accesses and (section := tracee.rseq.section_ahead(code, accesses)):
+            self.section, self.section_exits = section, section.exits(instructions, tracee.read)
+            return None
         targets = accesses and tracee.step_targets(code)
         if accesses and targets and max(targets) > tracee.registers.pc + instructions.max_length:
             # This load-exclusive is stepped together with its store.
@@ -104,8 +123,11 @@ class AccessTracker:
     def emulate_store(self) -> list[Hit] | None:
         """Do a faulting store for the thread if it is a plain one, which saves five stops."""
         tracee, registers = self._tracee, self._tracee.registers
+        if self.retry_section():
+            return None
         code = tracee.read(registers.pc, tracee.arch.instructions.max_length)
         store = tracee.arch.instructions.plain_store(code, registers.pc, registers.get_named)
+        store = store and store._replace(address=untagged(store.address))
         if store is None or not self._can_store(span(store.address, len(store.data))):
             return None
         try:
@@ -120,6 +142,8 @@ class AccessTracker:
         guard = holding(self._installer.layout.guards, addresses.start)
         if not guard or addresses.stop > guard.end or not guard.protection & PROT_WRITE:
             return False
+        if common(addresses, self._tracee.rseq.registration().area):
+            return False
         # Our write need not be atomic, so no other thread may be looking.
         if any(not each.state.in_syscall for each in self._installer.space.tracer.running):
             return False
@@ -128,18 +152,26 @@ class AccessTracker:
 
     def step_ended(self) -> list[Hit]:
         """Return the guarded watchpoints that the thread's instruction has hit."""
-        faults, accesses, self._expected = self._faults, self._expected, []
-        self.decoded_steps = max(0, self.decoded_steps - 1)
+        accesses, self._expected = self._expected, []
+        has_ended = self.section and self._tracee.registers.pc != self.section.abort
+        self.decoded_steps = 0 if has_ended else max(0, self.decoded_steps - 1)
         if not self.decoded_steps:
             self._faults = ()
-        if accesses is not None:
-            return self._watches.after(accesses) if accesses else []
-        # The instruction could not be decoded, so compare values, and take a fault for a read.
-        claimed = [claim.span for claim in self._installer.claims.of(self._tracee)]
+        if accesses is None:
+            return self._hits_of_unknown()
+        return self._watches.after(accesses) if accesses else []
+
+    def _hits_of_unknown(self) -> list[Hit]:
+        """Code whose addresses we cannot compute may have touched any guard that was open."""
+        closed = self._installer.space.closed_guards
+        opened = [bounds(each) for each in self._installer.layout.guards if each not in closed]
         guarded = [each for each in self._installer.table.watches if not each.service.triggers]
-        hits = self._watches.changes(claimed, among=guarded)
-        reads = self._watches.after([Access(address, 1, True, False) for address in faults])
-        return hits + [hit for hit in reads if not hits or hit.record.point.kind is PointKind.READ]
+        hits = self._watches.changes(opened, among=guarded)
+        reads = self._watches.after([Access(each.start, len(each), True, False) for each in opened])
+        reads = [hit for hit in reads if all(hit.record is not other.record for other in hits)]
+        for hit in reads:
+            notify(f"what just ran has unknown operands, and may not have read {hit.address:#x}")
+        return hits + reads
 
     def handler_entered(self) -> list[Hit]:
         """Return the watchpoints that the kernel has overwritten with a signal frame."""

@@ -31,6 +31,8 @@ class Claims:
         self.obstacles: dict[Tracee, Obstacles] = {}
         # This counts the changes to `obstacles` and to the layout.
         self.version = 0
+        # These threads are in calls that need all of our memory out of the way.
+        self.evicting: set[Tracee] = set()
 
     def use_layout(self, layout: Layout) -> None:
         self._layout = layout
@@ -42,6 +44,8 @@ class Claims:
         self.release(tracee)
         if footprint.claims:
             self._held[tracee] = footprint
+            if footprint.evicts:
+                self.evicting.add(tracee)
             obstacles = self.obstacles_to(footprint.claims)
             if obstacles.guards or obstacles.patches:
                 self.obstacles[tracee] = obstacles
@@ -50,9 +54,19 @@ class Claims:
     def of(self, tracee: Tracee) -> Sequence[Claim]:
         return self._held[tracee].claims if tracee in self._held else ()
 
+    def written_by_calls(self, other_than: Tracee, only_exact: bool) -> list[range]:
+        """Return what the calls that are under way in other threads may be changing."""
+        callers = (t for t in self._held if t is not other_than and t.state.in_syscall)
+        footprints = (
+            f for f in map(self._held.__getitem__, callers) if f.is_exact or not only_exact
+        )
+        return [addresses for each in footprints for addresses in each.written()]
+
     def release(self, tracee: Tracee) -> None:
-        if self._held.pop(tracee, None) and self.obstacles.pop(tracee, None):
-            self.version += 1
+        if self._held.pop(tracee, None):
+            self.evicting.discard(tracee)
+            if self.obstacles.pop(tracee, None):
+                self.version += 1
 
     def release_sleepers(self) -> None:
         for tracee in [each for each in self.obstacles if self._held[each].until_asleep]:

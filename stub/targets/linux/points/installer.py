@@ -7,29 +7,38 @@ installer alone decides whether that makes the layout out of date.
 
 from collections.abc import Iterable, Sequence
 
-from stub.diagnostics import warn
+from stub.diagnostics import notify
 from stub.targets import TargetError
 from stub.targets.arch.pads import NoPad
 from stub.targets.linux.inject.injector import Injector
-from stub.targets.linux.inject.remote import CallFailed
+from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.options import Options
-from stub.targets.linux.points import claims, guards, pads
+from stub.targets.linux.points import claims, pads
+from stub.targets.linux.points.arena import Arena
+from stub.targets.linux.points.guards import Guards
+from stub.targets.linux.points.hazards import Hazards
 from stub.targets.linux.points.layout import Layout, Patch, lay_out
 from stub.targets.linux.points.record import Record
+from stub.targets.linux.points.sections import CriticalSections
 from stub.targets.linux.points.table import PointTable
+from stub.targets.linux.syscalls.background import BackgroundUsers
 from stub.targets.linux.tracee import Guard
 from stub.targets.patching.ledger import jumps_in_place
-from stub.targets.spans import allows, common, holding, overlapping, pages, span
+from stub.targets.spans import EVERYWHERE, allows, common, holding, overlapping, pages, span
 
 
 class Installer:
-    def __init__(self, injector: Injector, table: PointTable, options: Options) -> None:
+    def __init__(
+        self, injector: Injector, table: PointTable, background: BackgroundUsers, options: Options
+    ) -> None:
         self.injector = injector
         self.space = injector.space
         self.table = table
         self.options = options
-        self.pads = pads.Pads(injector)
-        self.claims = claims.Claims(self.pads.arena)
+        self.sections = CriticalSections(self.space)
+        self.guards = Guards(injector, Hazards(injector, background, self.sections))
+        self.claims = claims.Claims(arena := Arena())
+        self.pads = pads.Pads(injector, arena, self.sections, self.claims.evicting)
         self.layout = Layout()
         self.is_stale = False
         # Part of the layout is open. Every running thread is then stepped, so none gets by unseen.
@@ -41,7 +50,8 @@ class Installer:
         self._applied_version = self.claims.version
         self._pads_are_due = False
         self._unwritable: set[int] = set()
-        self._unguardable: set[Guard] = set()
+        # These guards are no longer wanted, but would not open. They are served like the others.
+        self._stuck: set[Guard] = set()
         self._live_patches: list[range] | None = None
 
     # What others tell the installer
@@ -57,14 +67,20 @@ class Installer:
 
     def note_remap(self, spans: Sequence[range]) -> None:
         self.space.mappings_changed()
-        if any(map(self.pads.arena.overlaps, spans)):
-            self.pads.abandon()  # Their pages may now be the program's.
-            self.is_stale = True
+        for addresses in spans:
+            self.is_stale = self.sections.forget(addresses) or self.is_stale
+            self.space.remove_copies(self.space.traps.copies_in_place(addresses))
         served = (pages(record.span) for record in self.table.in_software)
         if self.layout.incomplete or any(common(a, b) for a in served for b in spans):
             self.is_stale = True
 
+    def note_new_facts(self) -> None:
+        """The process may allow other things than it did."""
+        self.guards.hazards.forget()
+        self.is_stale = self.is_stale or bool(self.layout.guards or self.pads.arena.mapped)
+
     def note_libraries_changed(self) -> None:
+        self.is_stale = self.sections.forget(EVERYWHERE) or self.is_stale
         self.space.mappings_changed(code_too=True)
         self.table.withdraw_unloaded()
 
@@ -100,11 +116,17 @@ class Installer:
                 self._pads_are_due = self._pads_are_due or isinstance(refusal, pads.NotYet)
         table.commit()
         records = filter(self._is_reachable, table.in_software)
+        self._stuck &= space.closed_guards
         self.layout, mechanisms = lay_out(
-            records, space.regions, space.arch.trap, self._unwritable, self.options.rewrites
+            records,
+            space.regions,
+            space.arch.trap,
+            self._unwritable,
+            self.options.rewrites,
+            self._stuck,
         )
         table.note_layout(mechanisms)
-        self._unguardable &= set(self.layout.guards)
+        self.guards.use_layout(self.layout.guards)
         self.claims.use_layout(self.layout)
         self.is_stale = False
         return True
@@ -113,6 +135,7 @@ class Installer:
         address = record.point.address
         if not self.options.pads:
             raise NoPad("pads are disabled")
+        self.pads.check_room()
         built = self.pads.pad(address, record.recipe())
         covered = span(address, len(built.replaces))
         if sum(len(self.table.breakpoints.get(each, ())) for each in covered) > 1:
@@ -139,7 +162,7 @@ class Installer:
         if self._applied_version == self.claims.version:
             return True
         space, closed = self.space, self.space.closed_guards
-        wanted = set(self.layout.guards) - self._unguardable
+        wanted = set(self.layout.guards).difference(self.guards.refused)
         patches = {patch.start: patch for patch in self.layout.patches}
         for obstacles in self.claims.obstacles.values():
             wanted -= obstacles.guards
@@ -150,12 +173,13 @@ class Installer:
         self._pause_for(to_open, to_close, to_lift, to_plant)
         if space.tracer.statuses:
             return False
-        self._open(to_open)
+        self._open_or_keep(to_open)
         self._close(to_close)
+        self.guards.note_users(self.claims.obstacles)
         self._change_patches(to_lift, to_plant)
         all_planted = len(space.traps.planted) == len(self.layout.patches)
         self.exposed = not (all_planted and closed.issuperset(self.layout.guards))
-        if closed == wanted:
+        if closed == wanted.difference(self.guards.refused):
             self._applied_version = self.claims.version
         return True
 
@@ -169,24 +193,39 @@ class Installer:
     ) -> None:
         space = self.space
         lifts_jump = any(space.traps.planted[a].code != space.arch.trap for a in to_lift)
-        if lifts_jump or any(patch.pad for patch in to_plant):
-            space.stop_user_code()  # A running thread could fetch half of a jump.
+        # A running thread could fetch half of a jump, or store where a new guard needs a write.
+        if lifts_jump or any(p.pad for p in to_plant) or not self.guards.are_known(to_close):
+            space.stop_user_code()
         elif to_open or to_close or self.claims.obstacles:
             space.stop_free_runners()
         if to_close:
-            space.tracer.pause(guards.threads_with_rseq_under(self.injector, to_close))
+            space.tracer.pause(self.guards.threads_with_rseq_under(to_close))
 
     def _open(self, to_open: set[Guard]) -> None:
         if to_open and not to_open.issubset(self.layout.guards):
             self.guards_retired += 1
-        guards.open_guards(self.injector, to_open)
+        self.guards.open(to_open)
+
+    def _open_or_keep(self, to_open: set[Guard]) -> None:
+        try:
+            self._open(to_open)
+        except ThreadGone:
+            raise
+        except TargetError as error:
+            left = to_open & self.space.closed_guards
+            if not left.isdisjoint(self.layout.guards):
+                raise  # A thread cannot go on without it.
+            notify(str(error))
+            self._stuck |= left
+        self.is_stale = self.is_stale or not self._stuck.isdisjoint(to_open)
 
     def _close(self, to_close: set[Guard]) -> None:
-        try:
-            guards.close_guards(self.injector, to_close)
-        except CallFailed as error:
-            warn(f"cannot guard a page, so the program will be stepped, which is slow: {error}")
-            self._unguardable |= to_close - self.space.closed_guards
+        self.guards.close(to_close)
+        if to_close and self.guards.refused:
+            for record in self.table.in_software:
+                for guard in overlapping(self.layout.guards, record.span):
+                    if reason := self.guards.refused.get(guard):
+                        self.table.note_stepped(record, reason)
 
     def _change_patches(self, to_lift: list[int], to_plant: list[Patch]) -> None:
         for address in to_lift:
@@ -216,13 +255,47 @@ class Installer:
         if mappings:
             self.injector.unmap(mappings.copy)
 
-    def take_out_all(self) -> None:
-        """Every thread must be stopped. Unlike `apply`, this goes ahead with statuses queued."""
-        self.is_stale = True
-        self._change_patches(list(self.space.traps.planted), [])
-        self._open(set(self.space.closed_guards))
+    def holds_memory(self, spans: Sequence[range] = (EVERYWHERE,)) -> bool:
+        ours = (*self.pads.arena.mapped, *self.injector.scratch.mapped())
+        return any(common(a, b) for a in ours for b in spans)
+
+    def evict(self) -> bool:
+        """Unmap our memory, with the layout applied. Return False if threads had to be paused."""
+        space = self.space
+        if not (self.holds_memory() or any(each.rseq.suspended for each in space.threads)):
+            return True
+        space.tracer.pause(space.running())  # Sleepers too, for they may be using copies.
+        if space.tracer.statuses:
+            return False
+        self.is_stale = self.is_stale or bool(self.pads.arena.mapped)
+        self._tidy()
+        return True
+
+    def _tidy(self) -> None:
         for tracee in self.space.threads:
-            guards.restore_rseq(self.injector, tracee)
-        self._unmap_retired_mappings()
+            if tracee.state.is_stopped:
+                self.guards.restore_rseq(tracee)
         self.injector.unmap_scratch()
         self.pads.unmap()
+
+    def take_out_all(self) -> None:
+        """Every thread must be stopped. Unlike `apply`, this goes ahead with statuses queued.
+
+        Raise TargetError, after taking out the rest, if something that would do harm has to stay.
+        """
+        space, self.is_stale = self.space, True
+        problems = [problem for a in list(space.traps.planted) if (problem := self._try_lift(a))]
+        space.remove_copies(space.traps.copies_in_place(EVERYWHERE))
+        self._open(set(space.closed_guards))
+        problems += [f"no thread can open {guard.describe()}" for guard in space.closed_guards]
+        if problems:
+            raise TargetError("; ".join(problems))
+        self._unmap_retired_mappings()
+        self._tidy()
+
+    def _try_lift(self, address: int) -> str:
+        try:
+            self.space.traps.lift(address)
+        except TargetError as error:
+            return f"cannot lift the trap at {address:#x}: {error}"
+        return ""

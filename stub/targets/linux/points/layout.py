@@ -51,10 +51,11 @@ def lay_out(
     trap: bytes,
     unwritable: Container[int],
     follow_rewrites: bool,
+    stuck: Iterable[Guard] = (),
 ) -> tuple[Layout, dict[Record, Mechanism]]:
     """`regions` is called only if a point depends on the mappings, which are slow to read."""
     patches: dict[int, Patch] = {}
-    demands: list[tuple[range, int]] = []
+    demands = [(bounds(guard), guard.denied) for guard in stuck]
     mechanisms: dict[Record, Mechanism] = {}
     incomplete = False
     shared = cache(lambda region: region is not None and is_shared(region, regions()))

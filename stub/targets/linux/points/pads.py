@@ -6,6 +6,7 @@ in the program. So neither gdb nor a signal handler meets our code, and it can g
 
 import time
 from collections import Counter
+from collections.abc import Sized
 from dataclasses import dataclass
 
 from stub.targets import TargetError
@@ -13,7 +14,9 @@ from stub.targets.arch.pads import NoPad, Origin, Pad, Site
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.points.arena import Arena
+from stub.targets.linux.points.sections import CriticalSections
 from stub.targets.linux.tracee import Tracee
+from stub.targets.spans import span
 from stub.targets.tracing.plans import Plan
 
 _MOST_REWRITES = 16
@@ -37,16 +40,21 @@ class Built:
     replaces: bytes
     pad: Pad | None
     refusal: str = ""
+    fakes_call: bool = False
     landings: int = 0
     # The wall time and trapline's CPU time at the first of the landings that are being judged.
     counting_since: tuple[float, float] = (0, 0)
 
 
 class Pads:
-    def __init__(self, injector: Injector) -> None:
+    def __init__(
+        self, injector: Injector, arena: Arena, sections: CriticalSections, evicting: Sized
+    ) -> None:
         self._injector = injector
         self.space = injector.space
-        self.arena = Arena()
+        self.arena = arena
+        self._sections = sections
+        self._evicting = evicting
         self._built: dict[tuple[int, Recipe], Built] = {}
         self._builds: Counter[tuple[int, Recipe]] = Counter()
         self._origins: dict[int, tuple[Origin, Built]] = {}
@@ -57,12 +65,29 @@ class Pads:
 
     def pad(self, address: int, recipe: Recipe) -> Built:
         """Raise NoPad if there can be none."""
+        self.check_room()
         built = self._built.get((address, recipe))
         if built is None or not self._is_current(built):
             built = self._built[address, recipe] = self._build(address, recipe)
         if built.refusal:
             raise NoPad(built.refusal)
+        # Both of these can become true after the pad has been built.
+        if self._sections.cover(span(address, len(built.replaces))):
+            raise NoPad("the code belongs to a restartable sequence, and must stay where it is")
+        if built.fakes_call and self._has_shadow_stack():
+            raise NoPad("a call would have to move, which the program's shadow stack forbids")
         return built
+
+    def _has_shadow_stack(self) -> bool:
+        """A new thread inherits the setting, so the first one that is stopped speaks for all."""
+        tracee = next((each for each in self.space.threads if each.state.is_stopped), None)
+        if tracee is None:
+            raise NotYet("no thread has stopped to show whether it has a shadow stack")
+        return tracee.has_shadow_stack()
+
+    def check_room(self) -> None:
+        if self._evicting:
+            raise NotYet("the program needs our memory out of its way")
 
     def detour(self, address: int) -> int | None:
         """Return a copy of the instruction at an address, by which a thread can pass a trap."""
@@ -83,7 +108,9 @@ class Pads:
             return Built(address, b"", None, "the program keeps rewriting this code")
         try:
             site = examine_recipe(arch, address, code, recipe)
-            built = Built(address, code[: len(site.covered)], self._place(site))
+            built = Built(
+                address, code[: len(site.covered)], self._place(site), "", site.fakes_call
+            )
         except (NotYet, ptrace.ThreadGone):
             raise
         except (NoPad, TargetError) as error:

@@ -26,6 +26,8 @@ class Location(NamedTuple):
 def locate(space: AddressSpace, point: Point) -> Location:
     """Raise TargetError if the point cannot be served. Whether it is a hook is left open."""
     kind, address, length = point
+    if denial := space.memory.denial:
+        raise TargetError(f"the process cannot be examined: {denial}")
     if address + (length if kind.is_watch else 1) > space.arch.user_limit:
         raise TargetError(f"{address:#x} is not in the program's address space")
     if kind.is_watch:
@@ -71,6 +73,8 @@ class Service(NamedTuple):
     triggers: tuple[Trigger, ...] = ()
     pad: Built | None = None
     why_no_pad: str = ""
+    # Its guard has to stay open, so the program is stepped.
+    why_stepped: str = ""
 
 
 @dataclass(eq=False, slots=True)
@@ -127,6 +131,10 @@ class Record:
     def remember_value(self, value: bytes | bytearray) -> None:
         self._value = bytearray(value)
 
+    @property
+    def was_all_mapped(self) -> bool:
+        return len(self._value) == self.point.length
+
     def has_changed(self, read: Reader, addresses: range) -> bool:
         before, now = self._then_and_now(read, common(addresses, self.span))
         return before != now
@@ -152,10 +160,12 @@ class Record:
         return Record(self.point, self.script, self.location, _value=self._value[:])
 
     def report(self) -> PointReport:
-        mechanism, reason, _, _, why_no_pad = self.service
+        mechanism, reason, _, _, why_no_pad, why_stepped = self.service
         if self.script.conditions:
             condition = "compiled" if mechanism is Mechanism.PAD else "in the stub"
         else:
             condition = "-" if self.point.kind.is_watch else "none received"
         reason += f"; no pad: {why_no_pad}" if why_no_pad else ""
-        return PointReport(self.point, mechanism.value, self.hits, condition, reason)
+        reason += f"; no guard: {why_stepped}" if why_stepped else ""
+        means = "steps" if why_stepped else mechanism.value
+        return PointReport(self.point, means, self.hits, condition, reason)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from stub.diagnostics import warn
+from stub.diagnostics import notify
 from stub.targets import TargetError
 from stub.targets.bytecode.decode import decode
 from stub.targets.bytecode.interpret import evaluate
@@ -38,5 +38,5 @@ def run_script(tracee: Tracee, record: Record, installer: Installer) -> bool:
         for command in script.commands:
             evaluate(decode(command), machine)
     except TargetError as error:
-        warn(f"a command of the {record.point.describe()} failed: {error}")
+        notify(f"a command of the {record.point.describe()} failed: {error}")
     return not script.commands

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from stub.targets import TargetError
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.options import Options
+from stub.targets.linux.points.blame import Blame
 from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.record import Mechanism
 from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.points.thread import ThreadPoints
 from stub.targets.linux.points.watches import Watches
 from stub.targets.linux.syscalls.monitor import Need, SyscallMonitor
-from stub.targets.linux.tracee import AddressSpace, Tracee
+from stub.targets.linux.tracee import AddressSpace, Call, Tracee
 from stub.targets.spans import span
 
 # A round is repeated after a guard stays open, or a pad or one of at most 32 triggers is given up.
@@ -25,13 +26,14 @@ class SpacePoints:
         self.injector = Injector(space)
         self.monitor = SyscallMonitor(self.injector)
         self.table = PointTable(space, options)
-        self.installer = Installer(self.injector, self.table, options)
+        self.installer = Installer(self.injector, self.table, self.monitor.background, options)
         self.watches = Watches(space, self.table)
+        self._blame = Blame(space, self.table, self.watches, self.monitor.background)
         self._protects_sigtrap_action = False
 
     def add_thread(self, tracee: Tracee) -> ThreadPoints:
         self.space.add(tracee)
-        return ThreadPoints(tracee, self.installer, self.watches)
+        return ThreadPoints(tracee, self.installer, self.watches, self._blame)
 
     def remove_thread(self, thread: ThreadPoints) -> None:
         thread.release()
@@ -48,6 +50,11 @@ class SpacePoints:
         self.installer.store(address, data)
         self.watches.changes([span(address, len(data))])
 
+    def after_syscall(self, tracee: Tracee, call: Call) -> None:
+        monitor = self.monitor
+        if monitor.after_syscall(call) | monitor.background.note_call(tracee, call):
+            self.installer.note_new_facts()
+
     def protect_sigtrap_action(self) -> None:
         """The program has an action for SIGTRAP, which each hit of a ptrace trigger can reset."""
         self._protects_sigtrap_action = True
@@ -61,11 +68,13 @@ class SpacePoints:
         """
         installer = self.installer
         self._forget_what_has_gone(threads)
-        for _ in range(_MOST_ROUNDS):
+        for number in range(_MOST_ROUNDS):
             if installer.update():
-                self.monitor.serve(self._needs())
+                self._note_layout()
+            if not number:
+                self._plan_run(threads)
             may_step = self._claim(threads)
-            if not installer.apply():
+            if not installer.apply() or (installer.claims.evicting and not installer.evict()):
                 return False
             if installer.retired_mappings is not None:
                 installer.unmap_retired()
@@ -75,6 +84,20 @@ class SpacePoints:
                     self.injector.unmap_scratch()
                 return not self.space.tracer.statuses
         raise TargetError(f"the points were still not in place after {_MOST_ROUNDS} tries")
+
+    def _note_layout(self) -> None:
+        self._blame.forget()
+        if not self.monitor.follows_all:
+            self.installer.guards.hazards.forget()
+        self.monitor.serve(self._needs())
+
+    def _plan_run(self, threads: Mapping[ThreadPoints, bool]) -> None:
+        """A step sees all that its thread does, so only a free run is worth following."""
+        was_followed, runners = self.monitor.follows_all, list(threads.values()).count(False)
+        forces_sigtrap = runners and (self.installer.layout.patches or self.table.triggers)
+        self.monitor.plan_run(runners, bool(forces_sigtrap))
+        if self.monitor.follows_all and not was_followed:
+            self.installer.guards.hazards.forget()
 
     def _forget_what_has_gone(self, threads: Mapping[ThreadPoints, bool]) -> None:
         others_run = self.space.tracer.running
@@ -107,7 +130,8 @@ class SpacePoints:
     def _needs(self) -> set[Need]:
         table, options = self.table, self.options
         reasons = {
-            Need.GUARDS: any(r.service.mechanism is Mechanism.GUARD for r in table.in_software),
+            Need.GUARDS: bool(self.installer.layout.guards)
+            or any(r.service.mechanism is Mechanism.GUARD for r in table.in_software),
             Need.REWRITES: options.rewrites and any(r.may_be_rewritten for r in table.in_software),
             Need.KERNEL_WRITES: options.kernel_writes and bool(table.watches),
             Need.SIGTRAP_ACTION: self._protects_sigtrap_action and bool(table.triggers),

@@ -1,105 +1,186 @@
 """Takes a thread's system calls past the points: around guards, and into watched memory."""
 
 import errno
-from mmap import PROT_WRITE
+from mmap import PROT_EXEC
 from typing import NamedTuple
 
-from stub.targets.linux.points.guards import restore_rseq
+from stub.targets.linux.points.blame import Blame
 from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.watches import Hit, Watches
-from stub.targets.linux.syscalls.copies import BufferCopies, can_copy
-from stub.targets.linux.syscalls.footprint import REMAPS, Footprint, footprint, written_by_file
+from stub.targets.linux.syscalls import footprint
+from stub.targets.linux.syscalls.copies import BufferCopies, copy_buffers
+from stub.targets.linux.syscalls.footprint import EVERY_GUARD, EVICTION, MAPPING_CALLS, Footprint
 from stub.targets.linux.tracee import Call, Tracee
 from stub.targets.linux.tracee.syscall import ERESTARTNOINTR
+from stub.targets.spans import span, subtract
+
+_LACK_OF_ROOM = (-errno.ENOMEM, -errno.EEXIST, -errno.EAGAIN)
 
 
 class _InFlight(NamedTuple):
     call: Call
     footprint: Footprint
-    gets_copies: bool
+    copies: BufferCopies | None
 
 
 class SyscallTracker:
-    def __init__(self, tracee: Tracee, installer: Installer, watches: Watches) -> None:
+    def __init__(
+        self, tracee: Tracee, installer: Installer, watches: Watches, blame: Blame
+    ) -> None:
         self._tracee = tracee
         self._installer = installer
         self._watches = watches
+        self._blame = blame
         self._flight: _InFlight | None = None
-        self._copies: BufferCopies | None = None
+        self._has_begun = False
         # The latest call that was cut short, which `restart_syscall` would go on with.
         self._interrupted: Call | None = None
-        # What the call that has just ended may have written, where watched bytes now differ.
-        self._changed: list[range] = []
+        # This call has failed for lack of room, and is made again with nothing of ours mapped.
+        self._crowded_out: Call | None = None
+        # The call that has just ended, and what it may have written where watched bytes differ.
+        self._changes: tuple[_InFlight, list[range]] | None = None
 
     def needs(self) -> Footprint:
         """Return what the thread, which stands at a call's entry, needs opened."""
-        installer, call = self._installer, self._tracee.syscall.current
-        space = installer.space
+        self.abandon()
+        call = self._tracee.syscall.current
         resumes = call.name == "restart_syscall"
         if resumes:
             # If we did not see it cut short, treat it as `time`, whose arguments are all pointers.
             call = self._interrupted or call._replace(name="time", arguments=call.arguments[:4])
-        guarded = bool(installer.layout.guards)
-        found = footprint(space, self._tracee, call, guarded)
-        # A lone thread holds nobody up by keeping guards open.
-        gets_copies = (
-            guarded
-            and not resumes
-            and len(space.threads) > 1
-            and bool(installer.claims.obstacles_to(found.claims).guards)
-            and can_copy(found.buffers, space.regions())
-            and installer.injector.seccomp.allows_calls(self._tracee)
+        found = self._footprint(call)
+        copies = None if resumes else self._copies_for(found)
+        self._flight = _InFlight(call, found, copies)
+        if copies:
+            return footprint.NOTHING
+        if call.operation in MAPPING_CALLS or found.remapped():
+            return self._with_room(call, found)
+        return found
+
+    def _footprint(self, call: Call) -> Footprint:
+        installer = self._installer
+        return footprint.footprint(
+            installer.space, self._tracee, call, bool(installer.layout.guards)
         )
-        self._flight = _InFlight(call, found, gets_copies)
-        return Footprint(()) if gets_copies else found
+
+    def _with_room(self, call: Call, found: Footprint) -> Footprint:
+        installer = self._installer
+        if call == self._crowded_out or found.evicts or installer.holds_memory(found.remapped()):
+            return EVICTION
+        if installer.layout.guards and installer.guards.depend_on_mappings():
+            return found._replace(claims=found.claims + EVERY_GUARD.claims)
+        return found
+
+    def _copies_for(self, found: Footprint) -> BufferCopies | None:
+        """A lone thread holds nobody up by keeping guards open."""
+        installer, claims = self._installer, self._installer.claims
+        if not (found.buffers and installer.layout.guards and len(installer.space.threads) > 1):
+            return None
+        in_the_way = claims.obstacles_to(found.claims).guards.difference(installer.guards.refused)
+        if claims.evicting or not in_the_way:
+            return None
+        return copy_buffers(installer.injector, self._tracee, found.buffers)
 
     def note_restart(self) -> None:
         call = self._tracee.syscall.in_progress()
         if call.name not in ("restart_syscall", ""):
             self._interrupted = call
 
+    def _unexplained(self, spans: list[range], only_exact: bool) -> list[range]:
+        """Return where watched bytes differ, unless another thread's call may be the cause."""
+        if changed := list(filter(self._watches.have_changed, spans)):
+            for theirs in self._installer.claims.written_by_calls(self._tracee, only_exact):
+                changed = subtract(changed, [theirs])
+        return list(filter(self._watches.have_changed, changed))
+
+    def earlier_changes(self) -> list[range]:
+        """At a call's entry, find the changes that are there already, and so are not its doing."""
+        if not (self._flight and self._installer.table.watches):
+            return []
+        spans = self._written(self._flight) + self._blame.open_to_others()
+        return self._unexplained(spans, only_exact=False)
+
+    def earlier_hits(self) -> list[Hit]:
+        return self._blame.on_others(self.earlier_changes())
+
+    def _written(self, flight: _InFlight) -> list[range]:
+        through_file = footprint.written_by_file(self._installer.space, self._tracee, flight.call)
+        return flight.footprint.written() + through_file
+
     def begin(self) -> None:
         """The thread is about to be resumed from the call's entry."""
-        flight, injector = self._flight, self._installer.injector
+        flight, self._has_begun = self._flight, True
         if flight and flight.call.name == "rseq":
-            restore_rseq(injector, self._tracee)
-        if flight and flight.gets_copies:
-            with injector.borrow(self._tracee) as remote:
-                self._copies = BufferCopies(injector, remote, flight.footprint.buffers)
-                remote.replace_own_call(self._copies.redirected(flight.call))
+            self._installer.guards.restore_rseq(self._tracee)
+        if flight and flight.copies:
+            flight.copies.redirect(flight.call)
 
     def end(self) -> bool:
         """Tidy up at the call's exit. Return whether watched bytes that it may write differ."""
-        tracee, installer = self._tracee, self._installer
-        flight, copies, self._flight, self._copies = self._flight, self._copies, None, None
-        self._changed = []
-        if flight is None:
+        tracee, flight, self._changes = self._tracee, self._flight, None
+        if flight is None or not self._has_begun:
+            self.abandon()
             return False
-        call, (claims, _, until_asleep), _ = flight
+        self._flight, self._has_begun = None, False
         if tracee.will_restart_syscall():
-            self._interrupted = call
-        if copies:
-            copies.finish(installer.store)
-        elif until_asleep and self._met_guard_after_sleep():
+            self._interrupted = flight.call
+        if flight.copies:
+            flight.copies.finish(self._installer.store)
+        mapped = self._note_mappings(flight)
+        if self._met_guard_after_sleep(flight) or self._was_crowded_out(flight.call):
             tracee.set_syscall_result(-ERESTARTNOINTR)
-            installer.space.tracer.interrupt(tracee)
-        if remapped := [claim.span for claim in claims if claim.rights & REMAPS]:
-            installer.note_remap(remapped)
-        if installer.table.watches:
-            written = [claim.span for claim in claims if claim.rights & (PROT_WRITE | REMAPS)]
-            written += written_by_file(installer.space, tracee, call)
-            self._changed = list(filter(self._watches.have_changed, written))
-        return bool(self._changed)
+            self._installer.space.tracer.interrupt(tracee)
+        if self._installer.table.watches:
+            spans = self._written(flight) + mapped
+            if flight.footprint.is_exact:
+                changed = list(filter(self._watches.have_changed, spans))
+            else:
+                changed = self._unexplained(spans, only_exact=True)
+            self._changes = (flight, changed) if changed else None
+        return self._changes is not None
 
-    def _met_guard_after_sleep(self) -> bool:
+    def _note_mappings(self, flight: _InFlight) -> list[range]:
+        """Return what the call has mapped, if its arguments did not say where."""
+        installer, call = self._installer, flight.call
+        if flight.footprint is footprint.ANYTHING:
+            installer.space.mappings_changed()
+        if not (remapped := flight.footprint.remapped()):
+            return []
+        fresh = footprint.newly_mapped(call, self._tracee.syscall_result() or 0)
+        installer.note_remap([*remapped, fresh])
+        if any(map(self._watches.touching, (*remapped, fresh))):
+            self._blame.forget()
+        # The program may have made code of a copy of ours.
+        makes_executable = call.name.endswith("mprotect") and call.arguments[2] & PROT_EXEC
+        if makes_executable and self._tracee.syscall_result() == 0:
+            installer.space.remove_copies(installer.space.traps.copies(span(*call.arguments[:2])))
+        return [fresh]
+
+    def _met_guard_after_sleep(self, flight: _InFlight) -> bool:
         """The thread's claims are released once it sleeps, but the call may then look again."""
-        released = not self._installer.claims.of(self._tracee)
+        released = flight.footprint.until_asleep and not self._installer.claims.of(self._tracee)
         return released and self._tracee.syscall_result() == -errno.EFAULT
 
+    def _was_crowded_out(self, call: Call) -> bool:
+        """Our memory counts against the program's limits, and a guard adds to its mappings."""
+        if call.operation not in MAPPING_CALLS:
+            return False
+        installer, result = self._installer, self._tracee.syscall_result() or 0
+        has_failed = (
+            0 <= result < call.arguments[0] if call.name == "brk" else result in _LACK_OF_ROOM
+        )
+        is_ours = installer.holds_memory() or bool(installer.space.closed_guards)
+        retries = has_failed and is_ours and call != self._crowded_out
+        self._crowded_out = call if retries else None
+        return retries
+
     def hits(self) -> list[Hit]:
-        return self._watches.changes(self._changed) if self._changed else []
+        if self._changes is None:
+            return []
+        (call, found, _), spans = self._changes
+        return self._blame.on_call(call, found.is_exact, spans)
 
     def abandon(self) -> None:
-        if self._copies:
-            self._copies.abandon()
-        self._flight = self._copies = None
+        if self._flight and self._flight.copies:
+            self._flight.copies.abandon()
+        self._flight, self._has_begun = None, False

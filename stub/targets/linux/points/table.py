@@ -6,8 +6,9 @@ threads are about to run, and putting it back before then costs nothing.
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from mmap import PROT_EXEC
 
-from stub.diagnostics import points_log, warn
+from stub.diagnostics import notify, points_log
 from stub.targets import TargetError
 from stub.targets.api.requests import Point, PointKind, Script
 from stub.targets.arch.triggers import Trigger
@@ -71,7 +72,7 @@ class PointTable:
         if kind.is_watch:
             record.remember_value(self._space.read(address, length))
             if is_new and length > _GDB_VALUE_LIMIT:
-                warn(
+                notify(
                     f"watching {length} bytes at {address:#x}: above 64 KiB gdb ignores the stop"
                     " unless you first say 'set max-value-size unlimited'"
                 )
@@ -80,7 +81,7 @@ class PointTable:
 
     def _refuse(self, record: Record, reason: str) -> None:
         if record.service.reason != reason:
-            warn(f"cannot insert {record.point.describe()}: {reason}")
+            notify(f"cannot insert {record.point.describe()}: {reason}")
         self.withdraw(record)
         record.service = record.service._replace(mechanism=Mechanism.NONE, reason=reason)
         self._forget_old_records()
@@ -106,7 +107,8 @@ class PointTable:
         for record in self._placed:
             if record.location.in_file and not record.location.hook:
                 region = holding(self._space.regions(), record.point.address)
-                if region is None or not region.path:
+                # Code with no file may be the same, which the program has moved to huge pages.
+                if region is None or not (region.path or region.protection & PROT_EXEC):
                     self.withdraw(record)
 
     def inserted_at(self, address: int) -> list[Record]:
@@ -150,8 +152,11 @@ class PointTable:
 
     def note_layout(self, mechanisms: Mapping[Record, Mechanism]) -> None:
         for record, mechanism in mechanisms.items():
-            if mechanism is not record.service.mechanism:
-                record.service = record.service._replace(mechanism=mechanism)
+            if mechanism is not record.service.mechanism or record.service.why_stepped:
+                record.service = record.service._replace(mechanism=mechanism, why_stepped="")
+
+    def note_stepped(self, record: Record, reason: str) -> None:
+        record.service = record.service._replace(why_stepped=reason)
 
     def note_reason(self, record: Record, reason: str) -> None:
         record.service = record.service._replace(reason=reason)

@@ -11,7 +11,7 @@ from stub.targets.arch.triggers import Trigger, TriggerKind
 from stub.targets.linux.kernel.ptrace import PtraceFailed
 from stub.targets.linux.kernel.siginfo import FAULTS
 from stub.targets.linux.points.accesses import AccessTracker
-from stub.targets.linux.points.guards import restore_rseq
+from stub.targets.linux.points.blame import Blame
 from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.record import Mechanism, Record
 from stub.targets.linux.points.scripts import run_script
@@ -23,16 +23,20 @@ from stub.targets.linux.tracee import State, Tracee
 from stub.targets.spans import holding, span
 
 _ENTRY = State.SYSCALL_ENTRY
+# A copied trap is known by what follows it, which may hold more of them.
+_COPY_LENGTH = 64
 
 
 class ThreadPoints:
-    def __init__(self, tracee: Tracee, installer: Installer, watches: Watches) -> None:
+    def __init__(
+        self, tracee: Tracee, installer: Installer, watches: Watches, blame: Blame
+    ) -> None:
         self.tracee = tracee
         self._installer = installer
         self._table = installer.table
         self._watches = watches
         self.accesses = AccessTracker(tracee, installer, watches)
-        self.syscall = SyscallTracker(tracee, installer, watches)
+        self.syscall = SyscallTracker(tracee, installer, watches, blame)
         self.passing: int | None = None
         # The PC and SP at a reported breakpoint where the agents have already acted.
         self.acted_at: tuple[int, int] | None = None
@@ -40,6 +44,8 @@ class ThreadPoints:
         self._detour: int | None = None
         # Each is called after every step, until it returns False. The thread is stepped meanwhile.
         self.step_observers: list[Callable[[], bool]] = []
+        # A breakpoint in a critical section has had its turn, and must let the next attempt through.
+        self._excused: int | None = None
         self.lends_memory = False  # A vfork child runs in this thread's memory.
         self._handler_returns_to: int | None = None
         # The stop classifier asks these, and `has_breakpoint`.
@@ -51,7 +57,18 @@ class ThreadPoints:
     def has_breakpoint(self, address: int) -> bool:
         return address in self._table.breakpoints
 
+    def is_copied_trap(self, address: int) -> bool:
+        space = self._installer.space
+        return any(
+            each == address
+            for each, _ in space.own_copies(space.traps.copies(span(address, _COPY_LENGTH)))
+        )
+
     # After a stop
+
+    def remove_copied_trap(self) -> None:
+        space = self._installer.space
+        space.remove_copies(space.traps.copies(span(self.tracee.registers.pc, _COPY_LENGTH)))
 
     def leave_pad(self) -> bool:
         """Return whether the thread was in a pad's test, where nothing it did was the program's."""
@@ -87,7 +104,9 @@ class ThreadPoints:
         records = self._table.inserted_at(address)
         if self.acted_at and self.acted_at[0] == address:
             self.acted_at = None
-        if not (self.tracee.arch.triggers.can_pass and all(r.service.triggers for r in records)):
+        if self.accesses.retry_section():
+            self._excused = address
+        elif not (self.tracee.arch.triggers.can_pass and all(r.service.triggers for r in records)):
             self.passing = address
 
     def face_breakpoint(self) -> None:
@@ -125,6 +144,8 @@ class ThreadPoints:
 
     def note_step(self) -> None:
         self.passing = None
+        if not self.accesses.decoded_steps:
+            self._excused = None
         if self.step_observers:
             self.step_observers = [observer for observer in self.step_observers if observer()]
 
@@ -199,13 +220,22 @@ class ThreadPoints:
         patch, self._detour = holding(installer.layout.patches, pc), None
         if self.passing is not None or (patch and patch.pad):
             claims.append(Claim(span(pc, 1), PASSES))
-        installer.claims.replace(tracee, Footprint((*claims, *self.accesses.step_claims())))
+        claims += self.accesses.step_claims()
+        if (excused := self._excused_now()) is not None:
+            claims.append(Claim(span(excused, 1), PASSES))
+        installer.claims.replace(tracee, Footprint(tuple(claims)))
+
+    def _excused_now(self) -> int | None:
+        section = self.accesses.section
+        return self._excused if section and self._excused in section.code else None
 
     def arm(self) -> bool:
         """Set the thread's triggers. If they do not fit, plan for fewer and return False."""
         wanted = self._table.triggers
         if self.accesses.decoded_steps:
-            wanted = tuple(t for t in wanted if t.kind is TriggerKind.EXECUTE)
+            keeps_data = not self.tracee.arch.triggers.stops_before_access
+            wanted = tuple(t for t in wanted if keeps_data or t.kind is TriggerKind.EXECUTE)
+            wanted = tuple(t for t in wanted if t[:2] != (TriggerKind.EXECUTE, self._excused_now()))
         if self.passing is not None and not (self._detour or self.tracee.arch.triggers.can_pass):
             wanted = tuple(t for t in wanted if t[:2] != (TriggerKind.EXECUTE, self.passing))
         try:
@@ -234,7 +264,7 @@ class ThreadPoints:
         """Make the last changes before the thread is resumed. Return whether it must be stepped."""
         tracee = self.tracee
         if tracee.rseq.suspended:
-            restore_rseq(self._installer.injector, tracee, self._installer.layout.guards)
+            self._installer.guards.restore_rseq(tracee, self._installer.layout.guards)
         self.accesses.on_resume()
         if self._detour:
             tracee.registers.set_pc(self._detour)

@@ -58,16 +58,9 @@ def _descriptor_set(index: int) -> Shape:
     return shape
 
 
-def _words(tracee: Tracee, address: int, count: int) -> list[int]:
-    arch = tracee.arch
-    data = tracee.read(address, count * arch.word_size)
-    starts = range(0, count * arch.word_size, arch.word_size)
-    return [int.from_bytes(data[i : i + arch.word_size], arch.byte_order) for i in starts]
-
-
 def _pieces(tracee: Tracee, address: int, count: int, rights: int) -> Iterator[Buffer]:
     """Give the buffers that an array of `struct iovec` points at."""
-    words = _words(tracee, address, 2 * min(count, 1024))
+    words = tracee.read_words(address, 2 * min(count, 1024))
     for index in range(0, len(words), 2):
         if words[index]:
             place = address + index * tracee.arch.word_size
@@ -86,7 +79,7 @@ def _vector(index: int, rights: int, count: int | None = None) -> Shape:
 def _message_parts(tracee: Tracee, header: int, rights: int) -> Iterator[Buffer]:
     """Give the buffers that a `struct msghdr` points at."""
     word = tracee.arch.word_size
-    name, _, vector, count, control, control_length = _words(tracee, header, 6)
+    name, _, vector, count, control, control_length = tracee.read_words(header, 6)
     parts = (
         (name, _ADDRESS, rights),
         (vector, 2 * word * count, READS),
@@ -166,7 +159,7 @@ _GROUPS: dict[str, tuple[Shape, ...]] = {
     "rt_sigtimedwait rt_sigtimedwait_time64": (
         _flat(0, READS, _MASK), _flat(1, UPDATES, _SIGINFO), _flat(2, READS, TIME),
     ),
-    """alarm close close_range dup dup2 dup3 epoll_create epoll_create1 eventfd eventfd2 exit_group
+    """alarm close close_range dup dup2 dup3 epoll_create epoll_create1 eventfd eventfd2
     fadvise64 fallocate fchdir fchmod fchown fdatasync flock fsync ftruncate getegid geteuid getgid
     getpgid getpgrp getpid getppid getpriority getsid gettid getuid inotify_init inotify_init1 kill
     listen lseek membarrier pause pidfd_open sched_get_priority_max sched_get_priority_min
@@ -179,6 +172,6 @@ _SHAPES = {name: shapes for names, shapes in _GROUPS.items() for name in names.s
 def buffers_of(tracee: Tracee, call: Call) -> Buffers | None:
     """Return all that the call touches, or None if the call is not listed here."""
     is_old_select = call.name == "select" and "_newselect" in tracee.arch.syscalls.numbers
-    if call.name not in _SHAPES or is_old_select:
+    if call.name not in _SHAPES or is_old_select or call.is_compat:
         return None
     return tuple(buffer for shape in _SHAPES[call.name] for buffer in shape(tracee, call.arguments))

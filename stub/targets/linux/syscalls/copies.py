@@ -5,55 +5,80 @@ from collections.abc import Callable, Sequence
 from mmap import PROT_WRITE
 
 from stub.targets.formats.maps import Region
+from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
-from stub.targets.linux.inject.remote import RemoteSyscalls
 from stub.targets.linux.syscalls.buffers import Buffer, Buffers
-from stub.targets.linux.tracee import Call
+from stub.targets.linux.tracee import Call, Tracee
 from stub.targets.linux.tracee.syscall import ERESTART_RESTARTBLOCK, ERESTARTNOHAND
-from stub.targets.spans import PAGE, allows
+from stub.targets.spans import PAGE, allows, overlapping
 
 _LARGEST = 1 << 24
 
 
-def can_copy(buffers: Buffers, regions: Sequence[Region]) -> bool:
+def copy_buffers(injector: Injector, tracee: Tracee, buffers: Buffers) -> "BufferCopies | None":
+    """Return None unless the call would do with copies exactly what it does without."""
+    space = injector.space
+    if not (_can_copy(buffers, space.regions()) and injector.confinement.allows_calls(tracee)):
+        return None
+    contents = [space.read(buffer.claim.span.start, len(buffer.claim.span)) for buffer in buffers]
+    if sum(map(len, contents)) < sum(len(buffer.claim.span) for buffer in buffers):
+        return None  # The page is beyond the end of its file, or waits for a userfaultfd.
+    room = sum(len(content) + 2 * PAGE for content in contents)
+    if (block := injector.scratch.take_free(room)) is None:
+        try:
+            with injector.borrow(tracee) as remote:
+                block = injector.scratch.take(remote, room)
+        except CallFailed:  # The program's limits leave no room.
+            return None
+    return BufferCopies(injector, tracee, block, dict(zip(buffers, contents, strict=True)))
+
+
+def _can_copy(buffers: Buffers, regions: Sequence[Region]) -> bool:
     """A buffer that the program itself may not use must still make the call fail."""
-    sizes = [b.claim.span.stop - b.claim.span.start for b in buffers]
-    return 0 < sum(sizes) <= _LARGEST and all(allows(regions, *b.claim) for b in buffers)
+    if not 0 < sum(b.claim.span.stop - b.claim.span.start for b in buffers) <= _LARGEST:
+        return False
+    # /proc cannot write through a guard on a shared page, and a read could disturb a device.
+    shared = (r.shared for buffer in buffers for r in overlapping(regions, buffer.claim.span))
+    return not any(shared) and all(allows(regions, *buffer.claim) for buffer in buffers)
 
 
 class BufferCopies:
-    def __init__(self, injector: Injector, remote: RemoteSyscalls, buffers: Buffers) -> None:
+    def __init__(
+        self, injector: Injector, tracee: Tracee, block: int, contents: dict[Buffer, bytes]
+    ) -> None:
         self._injector = injector
-        self._tracee = remote.tracee
-        self._buffers = buffers
-        room = sum(len(buffer.claim.span) + 2 * PAGE for buffer in buffers)
-        self._block = injector.scratch.take(remote, room)
+        self._tracee = tracee
+        self._block = block
+        self._contents = contents
         self._copies: list[tuple[Buffer, int, bytes]] = []
 
-    def redirected(self, call: Call) -> Call:
-        """Make the copies, and return the call that uses them."""
-        space, arguments = self._injector.space, list(call.arguments)
-        places: list[int] = []
-        free = self._block
-        for buffer in self._buffers:
-            original = buffer.claim.span
-            place = free + (original.start - free) % PAGE  # O_DIRECT needs the same alignment.
-            space.memory.write(place, space.read(original.start, len(original)))
+    def redirect(self, call: Call) -> None:
+        """Make the thread, which is entering the call, use the copies."""
+        places = self._fill_block()
+        arguments = list(call.arguments)
+        for buffer, place in places.items():
             if buffer.argument is not None:
                 arguments[buffer.argument] = place
-            for parent, parent_place in zip(self._buffers, places, strict=False):
+        read = self._injector.space.memory.read
+        written = [buffer for buffer in places if buffer.claim.rights & PROT_WRITE]
+        self._copies = [(b, places[b], read(places[b], len(b.claim.span))) for b in written]
+        with self._injector.borrow(self._tracee) as remote:
+            remote.replace_own_call(call._replace(arguments=tuple(arguments)))
+
+    def _fill_block(self) -> dict[Buffer, int]:
+        space, free = self._injector.space, self._block
+        places: dict[Buffer, int] = {}
+        for buffer, content in self._contents.items():
+            # O_DIRECT needs the same alignment.
+            place = free + (buffer.claim.span.start - free) % PAGE
+            space.memory.write(place, content)
+            for parent, parent_place in places.items():
                 if buffer.stored_at and buffer.stored_at in parent.claim.span:
                     offset = parent.claim.span.index(buffer.stored_at)
                     pointer = place.to_bytes(space.arch.word_size, space.arch.byte_order)
                     space.memory.write(parent_place + offset, pointer)
-            places.append(place)
-            free = place + len(original)
-        self._copies = [
-            (buffer, place, space.memory.read(place, len(buffer.claim.span)))
-            for buffer, place in zip(self._buffers, places, strict=True)
-            if buffer.claim.rights & PROT_WRITE
-        ]
-        return call._replace(arguments=tuple(arguments))
+            places[buffer], free = place, place + len(content)
+        return places
 
     def finish(self, store: Callable[[int, bytes], None]) -> None:
         """At the call's exit, copy back what the kernel has changed."""
@@ -79,7 +104,7 @@ class BufferCopies:
         if restarts and abi.rewinds_before_stop:
             # By that stop the kernel has put the first argument back, and we can change it.
             self._injector.remote(tracee).reach_event_stop()
-        for buffer in self._buffers:
+        for buffer in self._contents:
             register = None if buffer.argument is None else abi.arguments[buffer.argument]
             if register and (restarts or register is not abi.result):
                 tracee.registers.set(register, buffer.claim.span.start)

@@ -5,7 +5,9 @@ beforehand. A call that is not listed here is taken to touch everything. That is
 the tables only make known calls faster.
 """
 
+import re
 from collections.abc import Callable
+from mmap import PROT_WRITE
 from typing import NamedTuple
 
 from stub.targets import futex
@@ -13,7 +15,7 @@ from stub.targets.linux.kernel import procfs
 from stub.targets.linux.syscalls import buffers
 from stub.targets.linux.syscalls.buffers import PASSES, READS, TIME, UPDATES, Buffers, Claim
 from stub.targets.linux.tracee import SPAWNS, AddressSpace, Call, Tracee
-from stub.targets.spans import EVERYWHERE, PAGE, bounds, pages, span
+from stub.targets.spans import EVERYWHERE, PAGE, bounds, pages, span, untagged
 
 # This is more than any page right: the mapping itself changes, so nothing of ours may stay in it.
 REMAPS = 0x10
@@ -26,27 +28,41 @@ class Footprint(NamedTuple):
     buffers: Buffers = ()
     # The call touches nothing once it sleeps, and can be made again if it does after all.
     until_asleep: bool = False
+    # The claims are what the call uses, and not just a guess that is sure to cover that.
+    is_exact: bool = False
+    # No memory of ours may be mapped during the call.
+    evicts: bool = False
+
+    def remapped(self) -> list[range]:
+        return [claim.span for claim in self.claims if claim.rights & REMAPS]
+
+    def written(self) -> list[range]:
+        return [claim.span for claim in self.claims if claim.rights & (PROT_WRITE | REMAPS)]
 
 
 NOTHING = Footprint(())
 ANYTHING = Footprint((Claim(EVERYWHERE, UPDATES),))
+EVERY_GUARD = Footprint((Claim(EVERYWHERE, ~REMAPS),))
 EVERY_MAPPING = Footprint((Claim(EVERYWHERE, REMAPS),))
+EVICTION = EVERY_MAPPING._replace(evicts=True)
 
 # These calls are brief, and point only at names or at structures that hold no addresses.
 _DIRECT = frozenset("""
     access bind chdir chmod chown clock_getres clock_gettime clock_gettime64 epoll_ctl faccessat
     faccessat2 fchmodat fchownat fcntl fcntl64 fstat fstat64 fstatat64 fstatfs getcpu getitimer
     getpeername getrlimit getrusage getsockname gettimeofday inotify_add_watch link linkat lstat
-    lstat64 memfd_create mkdir mkdirat newfstatat open openat pipe pipe2 prlimit64 readlink
+    lstat64 memfd_create mkdir mkdirat newfstatat open openat pipe pipe2 readlink
     readlinkat rename renameat renameat2 rmdir rt_sigaction rt_sigpending rt_sigprocmask
     rt_sigqueueinfo rt_tgsigqueueinfo sched_getaffinity sched_getparam sched_setaffinity sendfile
-    setitimer setrlimit sigaltstack signalfd4 socketpair splice stat stat64 statfs statx symlink
+    setitimer sigaltstack signalfd4 socketpair splice stat stat64 statfs statx symlink
     symlinkat sysinfo time timer_create timer_settime timerfd_settime times truncate uname unlink
     unlinkat utimensat
 """.split())  # noqa: SIM905  # fmt: skip
 
 _MAP_FIXED, _MREMAP_FIXED = 0x10, 2
 _PROT_GROWSDOWN = 1 << 24
+_PR_SET_SECCOMP = 22
+_MSG_ZEROCOPY = 1 << 26
 
 
 def _remap(*spans: range) -> Footprint:
@@ -67,13 +83,19 @@ def _mmap(arguments: tuple[int, ...]) -> Footprint:
 
 
 def _mremap(arguments: tuple[int, ...]) -> Footprint:
+    """With no old size, it maps the same pages again, with the rights that they have just then."""
     old, old_size, new_size, flags, new = arguments[:5]
-    return _remap(span(old, old_size), span(new, new_size if flags & _MREMAP_FIXED else 0))
+    target = span(new, new_size if flags & _MREMAP_FIXED else 0)
+    return _remap(span(old, old_size or new_size), target)
 
 
 def _brk(space: AddressSpace, new_end: int) -> Footprint:
-    heap = [region for region in space.regions() if region.path == b"[heap]"]
-    return _remap(range(new_end, heap[-1].end) if heap and new_end else range(0))
+    """A guard on the heap's last page would make what is added a mapping of its own."""
+    below = [region for region in space.regions() if region.start < new_end] if new_end else []
+    if not below:
+        return _remap(range(0))
+    heap_end = max((r.end for r in space.regions() if r.path == b"[heap]"), default=below[-1].end)
+    return _remap(range(heap_end - 1, new_end) if new_end > heap_end else range(new_end, heap_end))
 
 
 def _futex(arguments: tuple[int, ...]) -> Footprint:
@@ -92,33 +114,83 @@ def _direct(arguments: tuple[int, ...]) -> Footprint:
     return Footprint(tuple(Claim(span(a, PAGE), UPDATES) for a in arguments if a >= PAGE))
 
 
-_BY_ARGUMENTS: dict[str, Callable[[tuple[int, ...]], Footprint]] = {
-    **dict.fromkeys(_DIRECT, _direct),
+def _prctl(arguments: tuple[int, ...]) -> Footprint:
+    return EVICTION if arguments[0] % (1 << 32) == _PR_SET_SECCOMP else EVERY_GUARD
+
+
+def _prlimit(arguments: tuple[int, ...]) -> Footprint:
+    return EVERY_GUARD if arguments[2] else _direct(arguments)
+
+
+# These calls can make, move or change mappings.
+_MAPPING: dict[str, Callable[[tuple[int, ...]], Footprint]] = {
     **dict.fromkeys(("mprotect", "pkey_mprotect"), _mprotect),
     **dict.fromkeys(("munmap", "madvise", "mseal"), _first_two),
     **dict.fromkeys(("mmap", "mmap2"), _mmap),
-    **dict.fromkeys(("futex", "futex_time64"), _futex),
-    **dict.fromkeys(("shmat", "shmdt", "ipc", "remap_file_pages"), lambda _: EVERY_MAPPING),
+    **dict.fromkeys(("shmat", "shmdt", "remap_file_pages"), lambda _: EVERY_MAPPING),
     "mremap": _mremap,
 }
-# A child must be born without guards, rseq cannot be registered in a closed one, and after a new
-# seccomp filter we may be unable to open any.
-_OPEN_EVERY_GUARD = SPAWNS | {"rseq", "seccomp", "prctl"}
+MAPPING_CALLS = frozenset({*_MAPPING, "brk", "mlockall"})
+_BY_ARGUMENTS: dict[str, Callable[[tuple[int, ...]], Footprint]] = {
+    **_MAPPING,
+    **dict.fromkeys(_DIRECT, _direct),
+    **dict.fromkeys(("futex", "futex_time64"), _futex),
+    # A child must be born without guards, and rseq cannot be registered in a closed one. The
+    # others can take away our means to open a guard, or to unmap our memory.
+    **dict.fromkeys((*SPAWNS, "rseq", "setrlimit", "personality"), lambda _: EVERY_GUARD),
+    "prctl": _prctl,
+    "prlimit64": _prlimit,
+    "seccomp": lambda _: EVICTION,
+}
 _WRITES = frozenset({"write", "pwrite64", "writev", "pwritev", "pwritev2"})
-# For each call that changes a file's contents, this gives the argument that is its descriptor.
-_CHANGED_FILE = dict.fromkeys((*_WRITES, "ftruncate", "fallocate", "sendfile"), 0) | {"splice": 2}
+# These give the argument that is the descriptor which a call writes to, or reads from.
+_WRITTEN_FILE = {
+    **dict.fromkeys((*_WRITES, "ftruncate", "fallocate", "sendfile", "sendfile64"), 0),
+    **dict.fromkeys(("splice", "copy_file_range"), 2),
+}
+_READ_FILE = {
+    **dict.fromkeys(("read", "pread64", "readv", "preadv", "preadv2", "splice"), 0),
+    **dict.fromkeys(("sendfile", "sendfile64"), 1),
+}
+_FLAGS_OF_SEND = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
+# What is written to these devices holds addresses, which later reads use too.
+_TAKES_ADDRESSES = re.compile(rb"/dev/(sg\d|infiniband/)")
+# These show the mappings, which a guard splits, or read the memory with its page rights.
+_SHOWS_MEMORY = re.compile(rb"/proc/.*(maps|_rollup|/cmdline|/environ|/status|/statm)$")
 
 
 def footprint(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) -> Footprint:
     """`guarded` says whether the space has any guards."""
-    name, arguments = call.name, call.arguments
-    if name in _WRITES and procfs.link(tracee.tid, f"fd/{arguments[0]}").endswith(b"/mem"):
-        return EVERY_MAPPING  # A write through /proc ignores page rights.
+    found = _by_file(tracee, call, guarded) or _by_call(space, tracee, call)
+    if all(claim.span.start == untagged(claim.span.start) for claim in found.claims):
+        return found
+    # A copy would hide from the kernel a tag that it may refuse.
+    plain = (Claim(span(untagged(s.start), s.stop - s.start), rights) for s, rights in found.claims)
+    return found._replace(claims=tuple(plain), buffers=())
+
+
+def _by_file(tracee: Tracee, call: Call, guarded: bool) -> Footprint | None:
+    if call.name in _WRITES:
+        path = _file(tracee, call, _WRITTEN_FILE)
+        if path.startswith(b"/proc/") and path.endswith(b"/mem"):
+            return EVERY_MAPPING  # A write through /proc ignores page rights.
+    elif guarded and call.name in _READ_FILE:
+        path = _file(tracee, call, _READ_FILE)
+        if _SHOWS_MEMORY.match(path):
+            return EVERY_GUARD
+    else:
+        return None
+    return ANYTHING if _TAKES_ADDRESSES.match(path) else None
+
+
+def _by_call(space: AddressSpace, tracee: Tracee, call: Call) -> Footprint:
+    name, arguments = call.operation, call.arguments
+    # We know nothing of a new call, and i386's old `mmap` has its arguments in memory.
+    if not name or (name == "mmap" and "mmap2" in tracee.syscall.abi_of(call).numbers):
+        return EVERY_MAPPING
     if name in SPAWNS and not procfs.link(tracee.tid, "exe"):
-        # /proc will deny us the child too, so we could never take out a trap that it inherited.
-        return Footprint((Claim(EVERYWHERE, ~REMAPS), Claim(EVERYWHERE, PASSES)))
-    if name in _OPEN_EVERY_GUARD or (guarded and _reads_mappings(tracee, call)):
-        return Footprint((Claim(EVERYWHERE, ~REMAPS),))
+        # /proc will deny us the child too, so we could not take out a trap that it inherited.
+        return Footprint((*EVERY_GUARD.claims, Claim(EVERYWHERE, PASSES)))
     if name in _BY_ARGUMENTS:
         return _BY_ARGUMENTS[name](arguments)
     if name == "brk":
@@ -126,24 +198,32 @@ def footprint(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) ->
     if name in ("rt_sigreturn", "sigreturn"):
         return Footprint((Claim(span(tracee.registers.sp - 16, SIGNAL_FRAME), READS),))
     found = buffers.buffers_of(tracee, call)
-    if found is None:
-        return ANYTHING
+    return ANYTHING if found is None else _of_buffers(call, found)
+
+
+def _of_buffers(call: Call, found: Buffers) -> Footprint:
     claims = tuple(buffer.claim for buffer in found)
-    if "nanosleep" in name and len(found) == 1:  # It has only the time, which it reads first.
-        return Footprint(claims, until_asleep=True)
-    return Footprint(claims, found)
+    if "nanosleep" in call.name and len(found) == 1:  # It has only the time, which it reads first.
+        return Footprint(claims, until_asleep=True, is_exact=True)
+    if call.name in _FLAGS_OF_SEND and call.arguments[_FLAGS_OF_SEND[call.name]] & _MSG_ZEROCOPY:
+        return Footprint(claims, is_exact=True)  # The kernel goes on using the pages afterwards.
+    if call.name in _WRITES:  # Code that the program writes to a file must be its own.
+        claims += tuple(Claim(claim.span, PASSES) for claim in claims)
+    return Footprint(claims, found, is_exact=True)
 
 
-def _reads_mappings(tracee: Tracee, call: Call) -> bool:
-    """Runtimes find their stack's size in /proc/self/maps, where a guard would split the stack."""
-    is_read = call.name in ("read", "pread64")
-    return is_read and procfs.link(tracee.tid, f"fd/{call.arguments[0]}").endswith(b"maps")
+def _file(tracee: Tracee, call: Call, places: dict[str, int]) -> bytes:
+    return procfs.descriptor_path(tracee.tid, call.arguments[places[call.name]]) or b""
+
+
+def newly_mapped(call: Call, result: int) -> range:
+    """Return what a call has mapped at an address of the kernel's choice."""
+    size = {"mmap": 1, "mmap2": 1, "mremap": 2}.get(call.name)
+    return span(result, call.arguments[size]) if size and result > 0 else range(0)
 
 
 def written_by_file(space: AddressSpace, tracee: Tracee, call: Call) -> list[range]:
     """Return the mappings of the file that a call writes to. They change, though guarded."""
-    if call.name not in _CHANGED_FILE:
-        return []
-    path = procfs.link(tracee.tid, f"fd/{call.arguments[_CHANGED_FILE[call.name]]}")
+    path = _file(tracee, call, _WRITTEN_FILE) if call.name in _WRITTEN_FILE else b""
     regions = space.regions() if path.startswith(b"/") else ()
     return [bounds(region) for region in regions if region.path == path]

@@ -1,56 +1,61 @@
 """Keeps our stops from cutting a thread's system calls short.
 
 Some calls fail with EINTR after any stop, where others are restarted: see signal(7). We have them
-restarted too, unless a handler runs, so that only the program's own signals end them. A timeout in
-milliseconds is carried over, because frequent stops would otherwise put it off for ever.
+restarted too, unless a handler runs, so that only the program's own signals end them. A restarted
+call would wait for its whole timeout again, so we end it ourselves when the first one runs out.
 """
 
 import errno
-import math
 import time
 from typing import NamedTuple
 
+from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import procfs, ptrace
-from stub.targets.linux.tracee import NO_CALL, Call, State, Tracee
+from stub.targets.linux.syscalls import timeouts
+from stub.targets.linux.tracee import NO_CALL, Call, Mode, State, Tracee
 from stub.targets.linux.tracee.syscall import ERESTARTNOHAND
 
 _NOT_RESTARTED = frozenset({
     "epoll_wait", "epoll_pwait", "epoll_pwait2", "rt_sigtimedwait", "rt_sigtimedwait_time64",
     "semop", "semtimedop", "semtimedop_time64", "io_getevents", "io_uring_enter", "connect",
     "accept", "accept4", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg",
+    "io_pgetevents",
 })  # fmt: skip
-# These fail only on a socket. Each comes with the arguments that may be that socket.
-_NOT_RESTARTED_ON_SOCKETS = {
-    **dict.fromkeys(("read", "readv", "preadv2", "write", "writev", "pwritev2"), (0,)),
-    "sendfile": (0, 1),
-    "splice": (0, 2),
-}
-_EXIT = State.SYSCALL_EXIT
-_MILLISECONDS_AT = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
+_EXIT, _ENTER_HANDLER = State.SYSCALL_EXIT, Mode.ENTER_HANDLER
 
 
-class _Timeout(NamedTuple):
+class _Wait(NamedTuple):
     call: Call
-    deadline: float
+    began: float
+    timeout: timeouts.Timeout | None
 
     @property
-    def argument(self) -> int:
-        return _MILLISECONDS_AT[self.call.name]
+    def deadline(self) -> float | None:
+        return self.began + self.timeout.seconds if self.timeout else None
 
 
 class Restarts:
-    def __init__(self, tracee: Tracee) -> None:
+    def __init__(self, tracee: Tracee, injector: Injector) -> None:
         self._tracee = tracee
-        # While there is one, the thread's calls must be followed so that it can be shortened.
-        self.timeout: _Timeout | None = None
+        self._injector = injector
+        self._wait: _Wait | None = None
+        # The call of `_wait` is being made afresh, and must be followed so that we can end it.
+        self.is_timing = False
         # Whether the thread slept in a call when we last stopped it, and has not run since.
         self.was_asleep = False
         self._resumes_call = False
 
-    def on_resume(self, enters_handler: bool) -> None:
+    def on_resume(self, mode: Mode) -> None:
         self.was_asleep = False
-        if enters_handler:
-            self.timeout = None
+        if mode.is_unobserved or mode is _ENTER_HANDLER:
+            self._wait, self.is_timing = None, False
+        elif self.is_timing and self._tracee.state is State.SYSCALL_ENTRY:
+            self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        """Even a call that is overdue is entered, for what it waits for may have come."""
+        if self._wait and (deadline := self._wait.deadline):
+            self._injector.space.tracer.interrupt_at(self._tracee, deadline)
 
     def on_interrupt(self) -> None:
         self.restart_if_failed()
@@ -58,27 +63,43 @@ class Restarts:
 
     def on_entry(self) -> bool:
         """Return whether the call is a new one, and not just the rest of one that we cut short."""
-        tracee, call = self._tracee, self._tracee.syscall.current
-        if self.timeout and self.timeout.call == call:
-            left = max(0, math.ceil((self.timeout.deadline - time.monotonic()) * 1000))
-            tracee.registers.set(tracee.arch.syscalls.arguments[self.timeout.argument], left)
-        else:
-            self.timeout = _timeout_of(call)
+        tracee, call, wait = self._tracee, self._tracee.syscall.current, self._wait
+        if not (self.is_timing and wait and wait.call == call):
+            self._begin(call)
+        elif wait.timeout is None:
+            self._wait = wait._replace(timeout=timeouts.of_socket(self._injector, tracee, call))
         resumes, self._resumes_call = self._resumes_call, False
         return not resumes
 
+    def _begin(self, call: Call) -> None:
+        self._wait = _Wait(call, time.monotonic(), timeouts.in_arguments(self._tracee, call))
+        self.is_timing = False
+
     def on_exit(self) -> bool:
         """Return whether the call will be made again."""
-        tracee = self._tracee
-        if timeout := self.timeout:
-            register = tracee.arch.syscalls.arguments[timeout.argument]
-            tracee.registers.set(register, timeout.call.arguments[timeout.argument])
-            if tracee.syscall_result() not in (-errno.EINTR, -ERESTARTNOHAND):
-                self.timeout = None
-        if (tracee.syscall_result() or 0) >= 0 and tracee.state is _EXIT:
+        tracee, wait = self._tracee, self._wait
+        result = tracee.syscall_result()
+        if result is not None and result >= 0 and tracee.state is _EXIT:
+            self._wait, self.is_timing = None, False
             return False
+        if self.is_timing and wait and wait.timeout and self._has_run_out(wait, result):
+            tracee.set_syscall_result(wait.timeout.result)
         self.restart_if_failed()
+        # With this result the kernel starts the call afresh too.
+        restarts_afresh = tracee.syscall_result() == -ERESTARTNOHAND or tracee.state is not _EXIT
+        self.is_timing = restarts_afresh and self._may_have_timeout()
+        if not self.is_timing:
+            self._wait = None
         return tracee.will_restart_syscall()
+
+    def _has_run_out(self, wait: _Wait, result: int | None) -> bool:
+        """A `connect` that was made again says that it was under way already."""
+        was_cut_short = result in (-errno.EINTR, -ERESTARTNOHAND, -errno.EALREADY)
+        return was_cut_short and time.monotonic() >= (wait.deadline or 0)
+
+    def _may_have_timeout(self) -> bool:
+        wait = self._wait
+        return bool(wait and (wait.timeout or wait.call.operation in timeouts.SOCKET_CALLS))
 
     def on_restart(self) -> bool:
         """The call that has ended will be made again. Return whether that is our doing."""
@@ -90,11 +111,22 @@ class Restarts:
         tracee = self._tracee
         if tracee.arch.syscalls.rewinds_before_stop and tracee.state is not _EXIT:
             self._rewind()
-        elif tracee.syscall_result() == -errno.EINTR and self._adopt(tracee.syscall.in_progress()):
+        elif self._has_failed(tracee.syscall_result()) and self._adopt(self._failed_call()):
             tracee.set_syscall_result(-ERESTARTNOHAND)
             # The kernel restarts a call only on its way through signal delivery.
             if tracee.state is _EXIT:
                 ptrace.request(ptrace.INTERRUPT, tracee.tid)
+
+    def _has_failed(self, result: int | None) -> bool:
+        """The kernel does restart `io_pgetevents`, but with its whole timeout."""
+        if result != -ERESTARTNOHAND:
+            return result == -errno.EINTR
+        abi = self._tracee.arch.syscalls
+        return abi.names.get(self._tracee.registers.get(abi.current)) == "io_pgetevents"
+
+    def _failed_call(self) -> Call:
+        syscall = self._tracee.syscall
+        return syscall.current if self._tracee.state is _EXIT else syscall.in_progress()
 
     def _rewind(self) -> None:
         """The kernel has forgotten the call by now, so go by what was seen before the interrupt."""
@@ -103,23 +135,20 @@ class Restarts:
             return
         result = tracee.registers.get(tracee.arch.syscalls.result, signed=True)
         if result == -errno.EINTR and self._adopt(call):
-            tracee.syscall.rewind(call.number, call.arguments[:1])
+            tracee.syscall.rewind(call._replace(arguments=call.arguments[:1]))
             tracee.syscall.require_reentry()
 
     def _adopt(self, call: Call) -> bool:
         """Return whether it is for us to restart the call. If so, take charge of its timeout."""
-        descriptors = (call.arguments[i] for i in _NOT_RESTARTED_ON_SOCKETS.get(call.name, ()))
-        links = (procfs.link(self._tracee.tid, f"fd/{each}") for each in descriptors)
-        if not (call.name in _NOT_RESTARTED or any(link.startswith(b"socket:") for link in links)):
+        if not (call.operation in _NOT_RESTARTED or self._is_on_socket(call)):
             return False
-        # If the call's entry was not seen, its time counts from now.
-        self.timeout = self.timeout or _timeout_of(call)
+        if not (self._wait and self._wait.call == call):
+            self._begin(call)  # Its entry was not seen, so its time counts from now.
+        self.is_timing = self._may_have_timeout()
         return True
 
-
-def _timeout_of(call: Call) -> _Timeout | None:
-    if call.name not in _MILLISECONDS_AT:
-        return None
-    milliseconds = call.arguments[_MILLISECONDS_AT[call.name]] % (1 << 32)
-    is_finite = 0 < milliseconds < 1 << 31
-    return _Timeout(call, time.monotonic() + milliseconds / 1000) if is_finite else None
+    def _is_on_socket(self, call: Call) -> bool:
+        """A descriptor that /proc hides counts as one, since nothing else fails in this way."""
+        places = (place for _, place in timeouts.SOCKET_CALLS.get(call.name, ()))
+        paths = (procfs.descriptor_path(self._tracee.tid, call.arguments[p]) for p in places)
+        return any(path is None or path.startswith(b"socket:") for path in paths)

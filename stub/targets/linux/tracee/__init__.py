@@ -2,8 +2,8 @@
 
 from stub.targets.linux.tracee.space import AddressSpace, Guard, is_shared
 from stub.targets.linux.tracee.state import BORN, SEIZED, Mode, Plan, State
-from stub.targets.linux.tracee.syscall import NO_CALL, SPAWNS, Call
-from stub.targets.linux.tracee.thread import Reader, Tracee
+from stub.targets.linux.tracee.syscall import NO_CALL, SPAWNS, Call, Reader
+from stub.targets.linux.tracee.thread import Tracee
 from stub.targets.linux.tracee.tracer import Tracer, wait_for_child
 
 __all__ = [

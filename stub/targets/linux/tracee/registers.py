@@ -1,6 +1,6 @@
 """A thread's registers. They are fetched once for each stop, and written back when it runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from stub.targets import TargetError
 from stub.targets.arch import Architecture
@@ -37,6 +37,18 @@ class Registers:
         self._regsets[self._arch.pc.regset.note] = saved
         self._dirty.add(self._arch.pc.regset.note)
         self._pc = None
+
+    def save_all(self) -> dict[int, bytes]:
+        self._flush()
+        notes = dict.fromkeys(each.regset.note for each in self._arch.register_file.registers)
+        found = {note: ptrace.probe_regset(self._tid, note) for note in notes}
+        return {note: block for note, block in found.items() if block is not None}
+
+    def restore_all(self, saved: Mapping[int, bytes]) -> None:
+        self.release()
+        for note, block in saved.items():
+            if ptrace.probe_regset(self._tid, note) != block:
+                ptrace.set_regset(self._tid, note, block)
 
     def read(self, registers: Sequence[Register]) -> list[bytes]:
         regset = self.regset

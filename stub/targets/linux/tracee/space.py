@@ -1,11 +1,12 @@
 """One address space, and the threads that run in it. A vfork child shares its parent's."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from mmap import PROT_EXEC
 from operator import attrgetter
 from typing import NamedTuple
 
+from stub.diagnostics import notify
 from stub.targets import TargetError
 from stub.targets.arch import Architecture
 from stub.targets.formats.maps import Region
@@ -25,6 +26,9 @@ class Guard(NamedTuple):
     end: int
     protection: int
     denied: int
+
+    def describe(self) -> str:
+        return f"the guard on {self.end - self.start} bytes at {self.start:#x}"
 
 
 def is_shared(region: Region, regions: Sequence[Region]) -> bool:
@@ -66,6 +70,7 @@ class AddressSpace:
         self.arch = arch
         self.threads: dict[Tracee, None] = {}
         self.memory = procfs.Memory(tid)
+        self._maps = procfs.Maps(tid)
         self.traps = Traps(self.memory)
         self.read = self.traps.read
         self.closed_guards: set[Guard] = set()
@@ -80,6 +85,7 @@ class AddressSpace:
         self.threads.pop(tracee, None)
         if not self.threads:
             self.memory.close()
+            self._maps.close()
 
     def running(self) -> list[Tracee]:
         return [tracee for tracee in self.tracer.running if tracee in self.threads]
@@ -108,12 +114,19 @@ class AddressSpace:
         if code_too:
             self._regions = []
 
+    def live_tid(self) -> int:
+        """/proc shows little of a process by way of a thread that has exited."""
+        tracee = next((each for each in self.threads if not each.gone), None)
+        if tracee is None:
+            raise TargetError("the process is exiting")
+        return tracee.tid
+
+    def actual_regions(self) -> list[Region]:
+        return self._maps.read(self.live_tid())
+
     def regions(self) -> Sequence[Region]:
         if not self._regions_are_fresh:
-            tracee = next((each for each in self.threads if not each.gone), None)
-            if tracee is None:
-                raise TargetError("the process is exiting")
-            self._regions = procfs.regions(tracee.tid)
+            self._regions = self.actual_regions()
             if self.closed_guards:
                 self._regions = unguarded(self._regions, sorted(self.closed_guards))
             self._regions_are_fresh = self._remaps_are_seen or not self.tracer.running
@@ -132,3 +145,18 @@ class AddressSpace:
     def has_programs_trap(self, address: int) -> bool:
         """Whether the program's own instruction at an address is a trap."""
         return self.arch.is_trap(self.read(address, 4))
+
+    def own_copies(self, copies: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+        """Leave out what only looks like a copy of a trap, since it is in a file on disk."""
+        for address, original in copies:
+            region = holding(self.regions(), address)
+            if region and (region.path[:1] != b"/" or region.path.endswith(b" (deleted)")):
+                yield address, original
+
+    def remove_copies(self, copies: Iterable[tuple[int, bytes]]) -> None:
+        """Put the program's bytes back where it has copied our traps with its code."""
+        for address, original in self.own_copies(copies):
+            try:
+                self.traps.write(address, original)
+            except TargetError as error:
+                notify(f"the program has copied one of our traps, which has to stay: {error}")

@@ -1,6 +1,6 @@
 """One traced thread as the kernel sees it. It knows nothing of points or of the client."""
 
-from collections.abc import Callable
+from functools import partial
 from time import monotonic
 
 from stub.targets import TargetError
@@ -12,10 +12,10 @@ from stub.targets.linux.tracee.registers import Registers
 from stub.targets.linux.tracee.rseq import Rseq
 from stub.targets.linux.tracee.signals import Signals
 from stub.targets.linux.tracee.state import SEIZED, Plan, State
-from stub.targets.linux.tracee.syscall import RESTARTS, Syscall
+from stub.targets.linux.tracee.syscall import RESTARTS, Reader, Syscall
 from stub.targets.linux.tracee.triggers import Triggers
+from stub.targets.spans import untagged
 
-Reader = Callable[[int, int], bytes]
 _SYSCALL_EXIT = State.SYSCALL_EXIT
 
 
@@ -60,6 +60,7 @@ class Tracee:
         self.pid, self.tid = pid, tid = identity
         self.arch = arch
         self.read = read  # It gives the program's own bytes, without our traps.
+        self.attached = attached
         self._options = ptrace.options_for(attached, leader=tid == pid)
         self.state = State.RUNNING
         self.plan = plan
@@ -69,9 +70,9 @@ class Tracee:
         self.in_vfork = False
         self.registers = Registers(tid, arch, self.check_stopped)
         self.signals = Signals(tid)
-        self.syscall = Syscall(tid, arch, self.registers)
+        self.syscall = Syscall(tid, arch, self.registers, read)
         self.triggers = Triggers(tid, arch.triggers)
-        self.rseq = Rseq(tid)
+        self.rseq = Rseq(tid, arch, self.registers, read)
         self.clock = Clock()
 
     @property
@@ -92,7 +93,17 @@ class Tracee:
 
     def accesses_ahead(self, code: bytes) -> list[instructions.Access] | None:
         """Return what `code`, which is at the PC, is about to touch, or None if that is unknown."""
-        return self.arch.instructions.accesses(code, self.registers.pc, self.registers.get_named)
+        found = self.arch.instructions.accesses(code, self.registers.pc, self.registers.get_named)
+        return found and [access._replace(address=untagged(access.address)) for access in found]
+
+    def read_words(self, address: int, count: int, size: int = 0) -> list[int]:
+        """Read what a pointer of the program's leads to. What cannot be read counts as zero."""
+        size, order = size or self.arch.word_size, self.arch.byte_order
+        data = self.read(untagged(address), count * size)
+        return [int.from_bytes(data[i : i + size], order) for i in range(0, count * size, size)]
+
+    def has_shadow_stack(self) -> bool:
+        return self.arch.linkage.has_shadow_stack(partial(ptrace.probe_regset, self.tid))
 
     def step_targets(self, code: bytes) -> list[int] | None:
         """Return where traps must go to step `code`, or None if the kernel can step it."""

@@ -5,6 +5,7 @@ control takes the statuses from the queue in order. A caller that makes a thread
 of its own gets that thread's next status directly, and run control never sees it.
 """
 
+import math
 import os
 import select
 import signal
@@ -29,7 +30,7 @@ def wait_for_child(pid: int) -> Status:
 
 class Tracer:
     def __init__(self) -> None:
-        self.wakeup_fd = libc.signal_descriptor(signal.SIGCHLD)
+        self.wakeup_fd = libc.signal_descriptor(signal.SIGCHLD, signal.SIGALRM)
         self.running: set[Tracee] = set()
         self._tracees: dict[int, Tracee] = {}
         # A thread whose status is in here must not be resumed.
@@ -39,6 +40,9 @@ class Tracer:
         self.next_status = self._queue.popleft
         # A child can stop before its parent has told us of it.
         self._early: dict[int, Status] = {}
+        # Each of these threads is interrupted at its time, if it has not stopped by then.
+        self._alarms: dict[Tracee, float] = {}
+        self._next_alarm = math.inf
 
     def add(self, tracee: Tracee, stopped_at: State | None = None) -> None:
         """Unless we have already taken its first stop, a new thread has one on the way."""
@@ -64,6 +68,9 @@ class Tracer:
             tracee.state = State.GONE
             self.running.discard(tracee)
 
+    def put_back(self, tracee: Tracee, status: Status) -> None:
+        self._queue.appendleft((tracee, status))
+
     def is_tracing(self, tid: int) -> bool:
         return tid in self._tracees or any(tracee.tid == tid for tracee, _ in self._queue)
 
@@ -81,6 +88,8 @@ class Tracer:
         return {tracee for tracee, _ in self._queue}
 
     def resume(self, tracee: Tracee, plan: Plan, number: int = 0) -> None:
+        if tracee.rseq.owed_abort:
+            tracee.rseq.pay_abort()
         self._run(tracee, plan.mode.request, number)
         tracee.plan, tracee.interrupted = plan, False
         if plan.mode.is_unobserved or tracee.syscall.current.name == "rseq":
@@ -164,6 +173,27 @@ class Tracer:
             return
         while self._poll(-1):
             pass
+        if self._alarms and time.monotonic() >= self._next_alarm:
+            self._ring_alarms()
+
+    def interrupt_at(self, tracee: Tracee, deadline: float) -> None:
+        """Call this just before resuming a thread. The alarm is dropped at its next stop."""
+        self._alarms[tracee] = deadline
+        if deadline < self._next_alarm or self._next_alarm <= time.monotonic():
+            self._set_timer()
+
+    def _ring_alarms(self) -> None:
+        now = time.monotonic()
+        for tracee in [each for each, deadline in self._alarms.items() if deadline <= now]:
+            del self._alarms[tracee]
+            if tracee.state.is_running:
+                self.interrupt(tracee)
+        self._set_timer()
+
+    def _set_timer(self) -> None:
+        self._next_alarm = min(self._alarms.values(), default=math.inf)
+        if self._alarms:
+            signal.setitimer(signal.ITIMER_REAL, max(self._next_alarm - time.monotonic(), 1e-6))
 
     def collect_until(self, deadline: float) -> bool:
         """Wait for a status and queue it. Return False if the time is up first."""
@@ -212,6 +242,8 @@ class Tracer:
             self._record_unknown(tid, status)
             return
         self.running.discard(tracee)
+        if self._alarms:
+            self._alarms.pop(tracee, None)
         tracee.state = AFTER_EVENT[tracee.state][status.event]
         tracee.clock.note_stopped()
         if tracee.state is _SYSCALL_EVENT:

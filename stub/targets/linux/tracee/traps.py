@@ -1,16 +1,23 @@
 """Traps and jumps in the program's code, and the bytes that they replace."""
 
 from bisect import bisect_left, insort
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from stub.targets.linux.kernel.procfs import Memory
 
 _LONGEST = 8
+# A copy of our code is known by so many bytes after it. At another address they must vary so much.
+_CONTEXT, _VARIETY = 12, 5
+_REMEMBERED = 4096
+# At most so many bytes are read, and so many are searched, for copies at other addresses.
+_MOST_READ, _MOST_SEARCHED = 1 << 26, 1 << 30
 
 
 class Planted(NamedTuple):
     code: bytes
     original: bytes
+    following: bytes
 
 
 class Traps:
@@ -20,22 +27,51 @@ class Traps:
         self._addresses: list[int] = []
         # A thread may have hit one of these, or forked, just before it was lifted.
         self._lifted: dict[int, Planted] = {}
+        # The program may have copied any of these while it was planted.
+        self._past: dict[tuple[int, Planted], None] = {}
 
     def plant(self, address: int, code: bytes) -> None:
-        original = self._memory.read(address, len(code))
+        own = self.read(address, len(code) + _CONTEXT)
         self._memory.write(address, code)
-        self._note(address, Planted(code, original))
+        self._note(address, Planted(code, own[: len(code)], own[len(code) :]))
 
     def _note(self, address: int, planted: Planted) -> None:
         self.planted[address] = planted
         insort(self._addresses, address)
 
     def lift(self, address: int) -> None:
-        planted = self._lifted[address] = self.planted.pop(address)
-        del self._addresses[bisect_left(self._addresses, address)]
+        planted = self.planted[address]
         # If the program has overwritten our code, the bytes that we saved are out of date.
         if self._is_there(address, planted):
             self._memory.write(address, planted.original)
+        self._lifted[address] = self.planted.pop(address)
+        del self._addresses[bisect_left(self._addresses, address)]
+        self._past[address, planted] = None
+        if len(self._past) > _REMEMBERED + len(self._lifted):
+            del self._past[next(iter(self._past))]
+
+    def copies_in_place(self, addresses: range) -> Iterator[tuple[int, bytes]]:
+        """Give the address and the original of each lifted trap that has come back.
+
+        The caller is to write each original before it asks for the next, whose context it may be.
+        """
+        sites = (site for site in self._past if site[0] in addresses)
+        for address, (code, original, following) in sorted(sites, reverse=True):
+            if code != original and self.read(address, len(code + following)) == code + following:
+                yield address, original
+
+    def copies(self, addresses: range) -> Iterator[tuple[int, bytes]]:
+        """The same for copies from any address. Only short enough ranges are searched for those."""
+        yield from self.copies_in_place(addresses)
+        sites = sorted({*self._past, *self.planted.items()}, reverse=True)
+        telling = [each for _, each in sites if len(set(each.following)) >= _VARIETY]
+        if len(addresses) > min(_MOST_READ, _MOST_SEARCHED // (len(telling) + 1)):
+            return
+        data = bytearray(self.read(addresses.start, len(addresses) + _LONGEST + _CONTEXT))
+        for code, original, following in telling:
+            while code != original and (offset := data.find(code + following)) >= 0:
+                data[offset : offset + len(original)] = original
+                yield addresses.start + offset, original
 
     def _is_there(self, address: int, planted: Planted) -> bool:
         return self._memory.read(address, len(planted.code)) == planted.code
@@ -51,6 +87,7 @@ class Traps:
 
     def inherit(self, parent: "Traps") -> None:
         """Find what a fork has copied."""
+        self._past = dict(parent._past)
         for address, planted in (*parent.planted.items(), *parent._lifted.items()):
             if address not in self.planted and self._is_there(address, planted):
                 self._note(address, planted)
@@ -80,9 +117,8 @@ class Traps:
             _overlay(patched, address, self.planted[trap].code, trap)
         self._memory.write(address, bytes(patched))
         for trap in traps:
-            code, original = self.planted[trap]
-            _overlay(updated := bytearray(original), trap, data, address)
-            self.planted[trap] = Planted(code, bytes(updated))
+            _overlay(updated := bytearray(self.planted[trap].original), trap, data, address)
+            self.planted[trap] = self.planted[trap]._replace(original=bytes(updated))
 
 
 def _overlay(base: bytearray, base_address: int, patch: bytes, patch_address: int) -> None:

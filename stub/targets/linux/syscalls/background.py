@@ -1,0 +1,69 @@
+"""Finds the kernel's facilities that use a program's memory when it is in no system call."""
+
+import re
+
+from stub.targets.linux.kernel import procfs
+from stub.targets.linux.tracee import AddressSpace, Call, Tracee
+
+# These go through the page tables at any time, so a guard would make their work fail.
+_OBEYING_RIGHTS = {
+    "io_uring": re.compile(rb"anon_inode:\[io_uring\]"),
+    "vhost": re.compile(rb"/dev/vhost-"),
+    "a USB gadget": re.compile(rb"/(dev|run|sys)/.*/ep\d+\w*$"),
+}
+# AIO pins its pages during `io_submit`, and then writes to them whatever their rights.
+_AIO_RING = b"/[aio]"
+_REGISTERED_RING = 1 << 4
+
+
+class BackgroundUsers:
+    def __init__(self, space: AddressSpace) -> None:
+        self._space = space
+        self._paths: set[bytes] | None = None
+        # A ring can do without both a descriptor and a mapping, and only its calls then show it.
+        self._has_hidden_ring = False
+
+    def forget(self) -> None:
+        self._paths = None
+
+    def note_call(self, tracee: Tracee, call: Call) -> bool:
+        """A call has ended. Return whether that may have changed the answers."""
+        name, before = call.name, self._paths
+        if name == "io_uring_enter" and call.arguments[3] & _REGISTERED_RING:
+            had_one, self._has_hidden_ring = self._has_hidden_ring, True
+            return not had_one
+        if before is None:
+            return False
+        if name in ("ioctl", "io_uring_enter"):  # The descriptor may have come from anywhere.
+            path = procfs.descriptor_path(tracee.tid, call.arguments[0]) or b""
+            has_changed = _is_telling(path) and path not in before
+        elif name in ("close", "munmap"):
+            has_changed = any(not path.startswith(_AIO_RING) for path in before)
+        else:
+            has_changed = name in ("io_uring_setup", "io_setup", "io_destroy")
+        if has_changed:
+            self.forget()
+        return has_changed and self._telling_paths() != before
+
+    def obeying_rights(self) -> str:
+        """Name a facility that no guard may meet, if the program uses one."""
+        if self._has_hidden_ring:
+            return "io_uring"
+        paths = self._telling_paths()
+        return next((n for n, form in _OBEYING_RIGHTS.items() if any(map(form.match, paths))), "")
+
+    def are_present(self) -> bool:
+        return self._has_hidden_ring or bool(self._telling_paths())
+
+    def _telling_paths(self) -> set[bytes]:
+        if self._paths is None:
+            tid = self._space.live_tid()
+            descriptors = procfs.numbered_entries(f"/proc/{tid}/fd")
+            paths = {procfs.descriptor_path(tid, each) or b"" for each in descriptors}
+            paths.update(region.path for region in self._space.actual_regions())
+            self._paths = set(filter(_is_telling, paths))
+        return self._paths
+
+
+def _is_telling(path: bytes) -> bool:
+    return path.startswith(_AIO_RING) or any(form.match(path) for form in _OBEYING_RIGHTS.values())
