@@ -1,0 +1,134 @@
+"""What gdb was in the middle of when it went is undone, and what the user did is not."""
+
+import pytest
+
+from tests.harm.helpers import release
+from tests.harm.relay import Relay
+from tests.rig.machine import CPU
+from tests.rig.tools import x86_only
+
+REOPENED = "will reopen the connection"
+ARGUMENTS = "(1, 2, 3, 4.5)"
+RESUME = r"vCont;"
+
+
+@pytest.fixture
+def at_checkpoint(attach):
+    def at_checkpoint(**how):
+        gdb = attach("abandoned", flags=["-O1"], **how)
+        assert "checkpoint (" in gdb("delete", "break *checkpoint", "continue")
+        return gdb
+
+    return at_checkpoint
+
+
+def enter_call(gdb, situation):
+    gdb("delete")
+    if situation in ("breakpoint", "nested", "nested-running"):
+        assert "inner (" in gdb("break inner", f"print outer{ARGUMENTS}")
+    if situation == "nested":
+        assert "inner (" in gdb(f"print outer{ARGUMENTS}")
+    if situation == "crashed":
+        assert "SIGSEGV" in gdb(f"print crash{ARGUMENTS}")
+    if situation.endswith("running"):
+        gdb.send(f"print slow{ARGUMENTS}\n")
+        gdb.program.expect("INSIDE")
+
+
+def assert_goes_on(program):
+    """The letter ends a call of `slow`, if that has been left to run."""
+    program.send("r")
+    assert program.expect(r"WAITING|FAILED")[0] == "WAITING", program.finish()
+    release(program)
+
+
+@pytest.mark.parametrize(
+    "situation",
+    [
+        pytest.param("running", marks=pytest.mark.board),
+        *("nested-running", "breakpoint", "nested", "crashed"),
+    ],
+)
+def test_gdb_is_killed_in_a_call_under_once(at_checkpoint, situation):
+    gdb = at_checkpoint(options=["--once"])
+    enter_call(gdb, situation)
+    gdb.process.kill()
+    gdb.server.finish()
+    assert_goes_on(gdb.program)
+
+
+@pytest.mark.parametrize("situation", ["running", "nested", "crashed"])
+def test_gdb_is_killed_in_a_call_and_another_detaches(at_checkpoint, connect, situation):
+    gdb = at_checkpoint()
+    enter_call(gdb, situation)
+    gdb.process.kill()
+    gdb.server.expect(REOPENED)
+    assert "detached" in connect(gdb.server, gdb.file)("detach")
+    assert_goes_on(gdb.program)
+
+
+@pytest.mark.parametrize("situation", ["breakpoint", "nested", "crashed"])
+def test_gdb_detaches_in_a_call(at_checkpoint, situation):
+    gdb = at_checkpoint()
+    enter_call(gdb, situation)
+    assert "detached" in gdb("detach")
+    assert_goes_on(gdb.program)
+
+
+@pytest.mark.parametrize("situation", ["running", "breakpoint"])
+def test_trapline_is_terminated_in_a_call(at_checkpoint, situation):
+    gdb = at_checkpoint()
+    enter_call(gdb, situation)
+    gdb.server.process.terminate()
+    gdb.server.finish()
+    assert_goes_on(gdb.program)
+
+
+@pytest.fixture
+def relayed(at_checkpoint, own):
+    return at_checkpoint(options=["--once"], via=lambda server: own(Relay(server)))
+
+
+def assert_survives_the_cut(gdb, command):
+    """gdb 13 may crash when its link goes at such a moment, so nothing waits for its prompt."""
+    gdb.send(f"{command}\n")
+    gdb.server.behind.finish()
+    assert gdb.server.has_cut
+    print(gdb.server.packets)  # This is shown if the test fails.
+    assert_goes_on(gdb.program)
+
+
+@pytest.mark.parametrize(
+    ("packet", "forward"),
+    [
+        pytest.param("P7=", True, marks=x86_only, id="stack-pointer-set"),
+        pytest.param("P10=", True, marks=x86_only, id="program-counter-set"),
+        pytest.param(RESUME, False, id="before-the-resume"),
+        pytest.param(RESUME, True, id="after-the-return"),
+    ],
+)
+def test_the_client_vanishes_half_way_through_a_call(relayed, packet, forward):
+    relayed("delete")
+    relayed.server.cut_after(packet, forward)
+    assert_survives_the_cut(relayed, f"print outer{ARGUMENTS}")
+
+
+@pytest.mark.skipif(CPU == "riscv64", reason="gdb 13 has no displaced stepping for RISC-V")
+@pytest.mark.parametrize("forward", [False, True], ids=["before-the-step", "after-the-step"])
+def test_the_client_vanishes_half_way_through_a_displaced_step(relayed, forward):
+    relayed("set displaced-stepping on")
+    relayed.server.cut_after(RESUME, forward)
+    assert_survives_the_cut(relayed, "stepi")
+    assert any(packet.startswith(("P", "G")) for packet in relayed.server.packets)
+
+
+@pytest.mark.parametrize("earlier", [[], [f"print outer{ARGUMENTS}"]], ids=["alone", "after-call"])
+def test_a_register_that_the_user_set_stays_set(at_checkpoint, connect, earlier):
+    register = {"x86_64": "$rdi", "aarch64": "$x0", "riscv64": "$a0"}[CPU]
+    gdb = at_checkpoint()
+    gdb("delete", *earlier, f"set var {register} = 77", "set var first = 77", "disconnect")
+    gdb.server.expect(REOPENED)
+    second = connect(gdb.server, gdb.file)
+    assert second.number(register) == 77
+    assert "detached" in second("detach")
+    assert_goes_on(gdb.program)

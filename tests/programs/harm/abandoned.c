@@ -1,0 +1,39 @@
+/* gdb stops this program at the first instruction of `checkpoint`, where the registers hold its
+   arguments, and goes away in the middle of something. Build it with optimization. */
+#include "harm.h"
+#include <sys/auxv.h>
+
+volatile long first = 11;
+
+KEPT void checkpoint(long a, long b, long c, long d, long e, long f, double x, double y) {
+    CHECK(a == first && b == 12 && c == 13 && d == 14 && e == 15 && f == 16);
+    CHECK(x == 1.5 && y == 2.5);
+}
+
+KEPT void inner(void) {}
+
+/* gdb calls these three. */
+KEPT long outer(long a, long b, long c, double x) {
+    inner();
+    return a + b + c + x;
+}
+
+KEPT long slow(long a, long b, long c, double x) {
+    dprintf(1, "INSIDE %f\n", x);
+    await_byte('r');
+    return a + b + c;
+}
+
+KEPT long crash(long a, long b, long c, double x) { return *(volatile long *)a; }
+
+int main(int count, char **words) {
+    /* gdb copies an instruction to the entry point for a displaced step. */
+    char entry[64];
+    memcpy(entry, (void *)getauxval(AT_ENTRY), sizeof entry);
+    begin(count, words);
+    meet();
+    checkpoint(11, 12, 13, 14, 15, 16, 1.5, 2.5);
+    hold();
+    CHECK(memcmp(entry, (void *)getauxval(AT_ENTRY), sizeof entry) == 0);
+    return passed();
+}

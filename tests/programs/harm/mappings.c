@@ -1,0 +1,111 @@
+/* mappings HOW: memory that is shared, that must stay in one piece, that is scarce, or that the
+   program wants for itself. */
+#include "harm.h"
+#include <sys/shm.h>
+
+static void read_and_touch(void) {
+    page->beside[0] = 0;
+    read_through_pipe(page->beside);
+    CHECK(memcmp(page->beside, "hello", 5) == 0 && pass_by(1) == 4);
+    touch(watched);
+}
+
+static int file_of(size_t size) {
+    int file = memfd_create("backing", 0);
+    CHECK(ftruncate(file, size) == 0);
+    return file;
+}
+
+static void shared(void) {
+    if (HAS("system-v")) {
+        int segment = shmget(IPC_PRIVATE, PAGE, 0600);
+        NEED(segment >= 0, "System V shared memory");
+        use_page(shmat(segment, NULL, 0));
+        shmctl(segment, IPC_RMID, NULL);
+    } else if (HAS("file")) {
+        use_page(map(PAGE, RW, MAP_SHARED, file_of(PAGE)));
+    } else {
+        use_page(map(PAGE, RW, MAP_SHARED | MAP_ANONYMOUS, -1));
+    }
+    become_threaded();
+    meet();
+    read_and_touch();
+    done();
+}
+
+/* Pieces that are first written while they are apart are the ones that the kernel cannot join. */
+static void whole(void) {
+    enum { SIZE = 9 * PAGE };
+    int file = HAS("file") ? file_of(SIZE) : -1;
+    char *fence = map(SIZE + 2 * PAGE, PROT_NONE, ANONYMOUS, -1), *memory = fence + PAGE;
+    int flags = MAP_FIXED | (file < 0 ? ANONYMOUS : MAP_PRIVATE);
+    CHECK(mmap(memory, SIZE, RW, flags, file, 0) == memory);
+    if (HAS("written")) memset(memory, 0, SIZE);
+    use_page(memory + 4 * PAGE);
+    meet();
+    memory[0] = memory[SIZE - 1] = 1;
+    touch(watched);
+    done();
+    /* A mapping can grow only if it is in one piece. */
+    CHECK(mremap(memory, SIZE, 2 * SIZE, MREMAP_MAYMOVE) != MAP_FAILED);
+}
+
+static void scarce(void) {
+    int afterwards = HAS("afterwards");
+    struct rlimit none = {PAGE, PAGE};
+    become_threaded();
+    if (!afterwards) CHECK(setrlimit(RLIMIT_AS, &none) == 0);
+    meet();
+    if (afterwards) CHECK(setrlimit(RLIMIT_AS, &none) == 0);
+    read_and_touch();
+    done();
+}
+
+/* The test fills this in with the mappings that trapline has added. */
+struct { char *start; size_t size; } places[16] = {{(char *)0x2000000000, PAGE}};
+
+KEPT void choose_places(void) {}
+
+static void overlaid(void) {
+    int flags = ANONYMOUS | (HAS("no-replace") ? MAP_FIXED_NOREPLACE : MAP_FIXED);
+    become_threaded();
+    meet();
+    read_and_touch();
+    choose_places();
+    for (int index = 0; places[index].size; index++) {
+        char *wanted = places[index].start;
+        CHECK(mmap(wanted, places[index].size, RW, flags, -1, 0) == wanted);
+        memset(wanted, 'p', places[index].size);
+    }
+    read_and_touch();
+    done();
+    for (int index = 0; places[index].size; index++)
+        CHECK(is_filled(places[index].start, 'p', places[index].size));
+}
+
+/* aarch64 ignores the top byte of an address. */
+Large *tagged;
+
+static void with_tags(void) {
+#ifdef __aarch64__
+    NEED(prctl(PR_SET_TAGGED_ADDR_CTRL, PR_TAGGED_ADDR_ENABLE, 0, 0, 0) == 0, "tagged addresses");
+    use_page((void *)((uintptr_t)page | 0x5aUL << 56));
+    tagged = watched;
+    become_threaded();
+    meet();
+    read_and_touch();
+    done();
+#else
+    NEED(0, "aarch64");
+#endif
+}
+
+int main(int count, char **words) {
+    begin(count, words);
+    if (HAS("shared")) shared();
+    else if (HAS("whole")) whole();
+    else if (HAS("scarce")) scarce();
+    else if (HAS("overlaid")) overlaid();
+    else with_tags();
+    return passed();
+}
