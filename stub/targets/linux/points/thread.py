@@ -44,7 +44,7 @@ class ThreadPoints:
         self._detour: int | None = None
         # Each is called after every step, until it returns False. The thread is stepped meanwhile.
         self.step_observers: list[Callable[[], bool]] = []
-        # A breakpoint in a critical section has had its turn, and must let the next attempt through.
+        # A breakpoint in a critical section has had its turn, and lets the next attempt through.
         self._excused: int | None = None
         self.lends_memory = False  # A vfork child runs in this thread's memory.
         self._handler_returns_to: int | None = None

@@ -1,4 +1,4 @@
-"""How long a call that a stop cuts short was going to wait, and how it ends if the time runs out."""
+"""How long a call that a stop cuts short was to wait, and how it ends if the time runs out."""
 
 import errno
 import socket
