@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stub.rsp.syntax import BadPacket
-from stub.targets.api.abilities import Tracing
+from stub.targets.api.abilities import Points, Tracing
 from stub.targets.api.requests import ALL, ANY, Launch, ThreadId
 from stub.targets.api.stops import Stop
 from stub.targets.api.target import File, Process, Target, Thread
@@ -88,6 +88,8 @@ class Notifications:
     backlog: deque[Stop] = field(default_factory=deque)
     # The processes that were there when the client last resumed a thread.
     familiar: tuple[Process, ...] = ()
+    # The processes whose end has been sent. The client may ask about one before it acts on that.
+    ended: set[int] = field(default_factory=set)
 
 
 class OpenFile(NamedTuple):
@@ -140,7 +142,23 @@ class Client:
 
     def process(self) -> Process:
         """The selected thread's process, even if that thread has exited."""
-        return self.target.processes.get(self.selected.pid) or self.any_thread().process
+        if process := self.target.processes.get(self.selected.pid):
+            return process
+        if self.selected.pid in self.ended():
+            raise BadPacket(f"process {self.selected.pid} has ended")
+        return self.any_thread().process
+
+    def ended(self) -> set[int]:
+        """The processes that have ended, though the client may still take them to be there."""
+        running = self.target.running
+        pids = self.notifications.ended.union(running.ended_unheard() if running else ())
+        return pids - self.target.processes.keys()
+
+    def points(self) -> Points | None:
+        """A process that has ended accepts points, or gdb would not resume and hear of its end."""
+        if self.selected.pid not in self.target.processes and self.selected.pid in self.ended():
+            return None
+        return self.process().points
 
     def any_thread(self) -> Thread:
         threads, pid = self.target.threads, self.selected.pid

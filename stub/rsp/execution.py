@@ -143,7 +143,7 @@ def set_program_signals(client: Client, arguments: bytes) -> bytes:
 def catch_syscalls(client: Client, arguments: bytes) -> bytes:
     enabled, _, listed = arguments.partition(b";")
     wanted = frozenset(number_list(listed)) or _EVERY_SYSCALL
-    points, is_on = client.process().points, flag(enabled)
+    points, is_on = client.points(), flag(enabled)
     if points:
         points.catch_syscalls(wanted if is_on else None)
     return OK

@@ -56,7 +56,7 @@ def run_monitor_command(client: Client, arguments: bytes) -> bytes:
 
     line = hex_bytes(arguments).decode(errors="replace")
     client.mark_stop()
-    process = client.process() if client.target.threads() else None
+    process = client.any_thread().process if client.target.threads() else None
     context = monitor.Context(client.target, process, lambda text: client.print(f"{text}\n"))
     try:
         client.print(monitor.run(context, line).text)

@@ -50,7 +50,7 @@ def insert(client: Client, arguments: bytes) -> bytes:
     point = _parse_point(head)
     if point is None:
         return UNSUPPORTED
-    points, script = client.process().points, parse_script(options) if options else _NO_SCRIPT
+    points, script = client.points(), parse_script(options) if options else _NO_SCRIPT
     try:
         if points:
             points.insert_point(point, script)
@@ -66,6 +66,6 @@ def remove(client: Client, arguments: bytes) -> bytes:
     point = _parse_point(arguments.partition(b";")[0])
     if point is None:
         return UNSUPPORTED
-    if points := client.process().points:
+    if points := client.points():
         points.remove_point(point)
     return OK

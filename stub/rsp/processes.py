@@ -29,6 +29,19 @@ def _named(client: Client, text: bytes) -> Process:
     return client.process()  # without multiprocess support, gdb invents the pid
 
 
+def _forget_if_ended(client: Client, text: bytes) -> bool:
+    """A process may be killed at any time. The client can still leave it, and hears no more."""
+    ended = client.ended()
+    if text and b"multiprocess+" in client.dialect.features:
+        ended &= {process_id(text)}
+    elif client.target.processes:
+        return False
+    for pid in ended:
+        if client.target.running:
+            client.target.running.forget_endings(pid)
+    return bool(ended)
+
+
 def is_attached(client: Client, arguments: bytes) -> bytes:
     return b"1" if _named(client, arguments).attached else b"0"
 
@@ -101,7 +114,9 @@ def _leave(client: Client, pid: int, kill: bool) -> None:
 
 
 def detach(client: Client, arguments: bytes) -> bytes:
-    pid = _named(client, arguments.removeprefix(b";")).pid
+    if _forget_if_ended(client, text := arguments.removeprefix(b";")):
+        return OK
+    pid = _named(client, text).pid
     if _trace_goes_on(client, pid):
         say(f"Disconnected tracing is on, so process {pid} stays attached")
         _let_run(client, pid)
@@ -132,10 +147,12 @@ def _kill(client: Client, process: Process) -> None:
 def _kill_all(client: Client) -> None:
     while client.target.processes:
         _kill(client, next(iter(client.target.processes.values())))
+    _forget_if_ended(client, b"")
 
 
 def kill_one(client: Client, arguments: bytes) -> bytes:
-    _kill(client, _named(client, arguments))
+    if not _forget_if_ended(client, arguments):
+        _kill(client, _named(client, arguments))
     return OK
 
 

@@ -44,6 +44,8 @@ def stop_reply(client: Client, stop: stops.Stop) -> bytes:
 
 def _ending(client: Client, stop: stops.ProcessEnded) -> bytes:
     announce_end(stop.status, stop.signal)
+    if client.target.policy.non_stop:
+        client.notifications.ended.add(stop.thread.pid)
     reply = b"X%02x" % to_gdb(stop.signal) if stop.signal else b"W%02x" % stop.status
     with_pid = b"multiprocess+" in client.dialect.features
     return reply + b";process:%x" % stop.thread.pid if with_pid else reply

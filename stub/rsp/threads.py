@@ -4,7 +4,7 @@ from binascii import hexlify
 
 from stub.rsp.client import Client
 from stub.rsp.syntax import OK, BadPacket, fields, flag, number, shown, thread_id
-from stub.targets.api.requests import EVERY_THREAD
+from stub.targets.api.requests import EVERY_THREAD, ThreadId
 from stub.targets.loader.tls import tls_address
 
 OPTION_CLONE, OPTION_EXIT = 1, 2
@@ -15,16 +15,22 @@ def select(client: Client, arguments: bytes) -> bytes:
     purpose, pattern = arguments[:1], thread_id(arguments[1:])
     if purpose not in (b"g", b"c"):
         raise BadPacket(f"H selects a thread for g or c, not for {shown(purpose)}")
-    # Keep the selected thread if the pattern matches it.
-    if pattern.tid <= 0 and purpose == b"g" and pattern.matches(client.selected):
-        return OK
-    if pattern.tid > 0 or (pattern.pid > 0 and purpose == b"g"):
-        pattern = client.thread(pattern).id
-    if purpose == b"g":
-        client.selected = pattern
-    else:
-        client.selected_to_run = pattern
+    if purpose == b"c":
+        client.selected_to_run = client.thread(pattern).id if pattern.tid > 0 else pattern
+    elif pattern.tid > 0 or not _is_selected(client, pattern):
+        _select_for_access(client, pattern)
     return OK
+
+
+def _is_selected(client: Client, pattern: ThreadId) -> bool:
+    return pattern.matches(client.selected) and client.selected.pid in client.target.processes
+
+
+def _select_for_access(client: Client, pattern: ThreadId) -> None:
+    """gdb ignores an error here, so what it means for a dead thread must not reach another."""
+    if pattern.pid in client.target.processes or pattern.pid in client.ended():
+        client.selected = pattern
+    client.selected = client.thread(pattern).id if max(pattern) > 0 else pattern
 
 
 def check_alive(client: Client, arguments: bytes) -> bytes:

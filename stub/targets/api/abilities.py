@@ -4,7 +4,7 @@ A target, a process or a thread has one attribute for each ability, which is Non
 ability. The caller then refuses the request or does without, so no target implements a refusal.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -41,6 +41,12 @@ class Running(Protocol):
 
     def has_news_to_come(self) -> bool:
         """Whether there is a process, or the end of one has yet to be reported."""
+
+    def ended_unheard(self) -> Collection[int]:
+        """The processes that have ended, and whose end has yet to be reported."""
+
+    def forget_endings(self, pid: int) -> None:
+        """Do not report the end of this process or of its threads."""
 
     def set_thread_options(self, pattern: ThreadId, report_clone: bool, report_exit: bool) -> None:
         """Choose whether the matching threads stop when they create a thread, and at their exit."""

@@ -46,6 +46,8 @@ class LinuxTarget:
         self.advance = self._control.advance
         self.next_stop = self._control.next_stop
         self.standing_stops = self._control.standing_stops
+        self.ended_unheard = self._inferiors.reports.ended_processes
+        self.forget_endings = self._inferiors.reports.forget_endings
         self.forget_client()
 
     def _process(self, pid: int) -> LinuxProcess:

@@ -3,7 +3,7 @@
 from collections import deque
 
 from stub.targets.api.requests import Policy
-from stub.targets.api.stops import BreakpointHit, Stepped, Stop, WatchpointHit
+from stub.targets.api.stops import BreakpointHit, ProcessEnded, Stepped, Stop, WatchpointHit
 from stub.targets.linux.control.thread import LinuxThread
 
 
@@ -29,6 +29,9 @@ class Reports:
     @property
     def has_endings(self) -> bool:
         return bool(self._endings)
+
+    def ended_processes(self) -> list[int]:
+        return [stop.thread.pid for stop in self._endings if isinstance(stop, ProcessEnded)]
 
     def note_idle(self, may_be_idle: bool) -> None:
         self.may_be_idle = may_be_idle
