@@ -160,3 +160,14 @@ def test_catching_a_system_call_in_later_threads(debug, build):
     gdb = debug(build("crew.c"))
     assert "exited normally" in gdb("catch syscall prctl", "ignore 2 100", "continue")
     assert "already hit 8 times" in gdb("info breakpoints")
+
+
+@pytest.mark.parametrize("options", [[], ["--disable=hardware"]], ids=["trigger", "trap"])
+def test_gdb_is_told_that_a_breakpoints_memory_has_gone(debug, build, options):
+    gdb = debug(build("counter.c"), options=options)
+    gdb("set breakpoint always-inserted on")
+    gdb("set $page = ((long (*)(long, long, int, int, int, long)) mmap)(0, 4096, 5, 0x22, -1, 0)")
+    gdb("break *$page")
+    assert gdb.number("((int (*)(long, long)) munmap)($page, 4096)") == 0
+    assert "Error removing breakpoint 2" in gdb("delete 2")
+    assert "exited normally" in gdb("continue")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from stub.targets import TargetError
 from stub.targets.api.abilities import PointReport
 from stub.targets.api.activity import Count
-from stub.targets.api.requests import Point, Script
+from stub.targets.api.requests import Point, PointKind, Script
 from stub.targets.files.process_files import ProcessFiles
 from stub.targets.formats.maps import Region
 from stub.targets.linux.control.errands import Overwrite
@@ -18,6 +18,7 @@ from stub.targets.linux.points.thread import ThreadPoints
 from stub.targets.linux.tracee import Tracee
 from stub.targets.loader.hooks import is_debugger_hook
 from stub.targets.loader.memory import AT_ENTRY, read_auxv
+from stub.targets.spans import holding
 
 # gdb puts the copies for its displaced steps just after the entry point.
 _DISPLACED_WITHIN = 256
@@ -96,6 +97,16 @@ class LinuxProcess:
             self.space_points.table.withdraw(record)
         if self.space.tracer.running and self.space_points.monitor.has_needs:
             self.space.stop_free_runners()  # They get their speed back when they are resumed.
+        # The point is gone all the same. This is how gdb learns that its code went first.
+        if point.kind is PointKind.BREAK and self._is_unmapped(point.address):
+            raise TargetError(f"the memory at {point.address:#x} has been unmapped")
+
+    def _is_unmapped(self, address: int) -> bool:
+        """False if that cannot be told, as when the process is dying or /proc denies us."""
+        with suppress(TargetError):
+            regions = () if self.space.memory.read(address, 1) else self.regions()
+            return bool(regions) and not holding(regions, address)
+        return False
 
     def catch_syscalls(self, numbers: Container[int] | None) -> None:
         self.caught_syscalls = numbers
