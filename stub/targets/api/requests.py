@@ -98,6 +98,8 @@ class Launch:
 class Policy:
     """Which events the client wants to hear of. The target deals with the rest itself."""
 
+    # There is a client, or someone else who resumes threads.
+    attended: bool = True
     non_stop: bool = False
     forks: bool = False
     vforks: bool = False

@@ -8,13 +8,12 @@ from stub.diagnostics import say
 from stub.targets import CallUnfinished, TargetError
 from stub.targets.api.abilities import StoppedProcess, Table
 from stub.targets.api.activity import Usage
-from stub.targets.api.requests import ALL, EVERY_THREAD, Action, Launch, Motion, Policy, ThreadId
-from stub.targets.api.stops import Signalled, Stop
+from stub.targets.api.requests import EVERY_THREAD, Action, Launch, Policy, ThreadId
+from stub.targets.api.stops import Stop
 from stub.targets.api.target import FileSystem, Process, Thread
 from stub.targets.arch.host import host_architecture
 from stub.targets.files.process_files import ProcessFiles
 from stub.targets.linux.control import attaching, launching, run_control
-from stub.targets.linux.control.detaching import is_owed
 from stub.targets.linux.control.inferiors import Inferiors
 from stub.targets.linux.control.process import LinuxProcess
 from stub.targets.linux.control.scheduler import Scheduler
@@ -86,17 +85,13 @@ class LinuxTarget:
     def let_go(self, pid: int) -> None:
         process = self._process(pid)
         if any(thread.errands.has_orphans for thread in self._inferiors.threads_of(process)):
+            self._control.run_stopped(pid)
             raise CallUnfinished(f"process {pid} stays attached until gdb's function call returns")
         try:
             self.detach(pid, was_asked=False)
         except TargetError:
             self.forget_client()
-            for thread in self.threads(ThreadId(pid, ALL)):
-                stop = thread.last_stop
-                number = 0
-                if isinstance(stop, Signalled) and is_owed(thread, stop, self.policy):
-                    number = stop.signal
-                self._control.resume([Action(thread.id, Motion.CONTINUE, number)])
+            self._control.run_stopped(pid)
             raise
 
     def kill(self, pid: int) -> None:
@@ -135,7 +130,8 @@ class LinuxTarget:
     def forget_client(self) -> None:
         """With nobody to ask, threads that run go on as they would without a debugger."""
         every, asked = frozenset(range(1, 65)), self.policy.program_signals
-        self.policy.become(Policy(non_stop=True, passed_signals=every, program_signals=asked))
+        alone = Policy(attended=False, non_stop=True, passed_signals=every, program_signals=asked)
+        self.policy.become(alone)
         self._control.forget_client()
         self.set_thread_options(EVERY_THREAD, report_clone=False, report_exit=False)
         self.tracing.forget_client()

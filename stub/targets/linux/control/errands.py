@@ -5,16 +5,22 @@ says so, and we go by the writes. gdb reads the registers back after a change th
 asked for, and not in the middle of its own work.
 """
 
+import time
 from signal import SIGABRT, SIGINT, SIGTRAP
 from typing import NamedTuple
 
+from stub.diagnostics import notify
 from stub.targets.api.requests import Point, PointKind
 from stub.targets.arch.registers import Register
+from stub.targets.linux.host import usage
 from stub.targets.linux.kernel import siginfo
 from stub.targets.linux.points.record import Record, locate
 from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.tracee import State, Tracee
 from stub.targets.linux.tracee.syscall import ERESTART_RESTARTBLOCK, ERESTARTNOHAND
+
+# A call that no client waits for is given up after so long, or sooner if it is found blocked.
+_SECONDS_TO_FINISH, _SECONDS_BLOCKED = 10, 1
 
 
 class Overwrite(NamedTuple):
@@ -59,6 +65,7 @@ class Errands:
         self._displaced: _Displaced | None = None
         # The calls that no client waits for, each with our own breakpoint at its return address.
         self._orphans: dict[int, tuple[_Call, Record]] = {}
+        self._running_since = 0.0
 
     @property
     def has_calls(self) -> bool:
@@ -157,6 +164,7 @@ class Errands:
 
     def adopt_calls(self) -> None:
         """A function may hold locks, so it is left to finish. We then restore the thread."""
+        self._running_since = 0.0
         while self._calls:
             call = self._calls.pop()
             point = Point(PointKind.BREAK, call.returns_to, len(self._tracee.arch.trap))
@@ -178,6 +186,26 @@ class Errands:
             return False
         self._finish(min(self._orphans))
         return True
+
+    def unwind_if_overdue(self) -> None:
+        """Call this before each resume. The thread is lost to the program while the call lasts."""
+        if not self._orphans:
+            return
+        tracee, now = self._tracee, time.monotonic()
+        self._running_since = self._running_since or now
+        waited = now - self._running_since
+        is_due = waited >= _SECONDS_TO_FINISH or (waited >= _SECONDS_BLOCKED and self._is_blocked())
+        if is_due and not tracee.state.in_syscall:
+            notify(f"thread {tracee.tid} has not returned from gdb's call, and is taken out of it")
+            self._finish(max(self._orphans))
+        else:
+            next_look = now + _SECONDS_BLOCKED - waited % _SECONDS_BLOCKED
+            self._points.space.tracer.interrupt_at(tracee, next_look)
+
+    def _is_blocked(self) -> bool:
+        """A plain sleep ends by itself. A wait for a lock that this thread holds never does."""
+        call = usage.blocked_call(self._tracee)
+        return call is not None and "sleep" not in call.name and call.name != "restart_syscall"
 
     def _finish(self, sp: int) -> None:
         self._restore(self._orphans[sp][0].before)

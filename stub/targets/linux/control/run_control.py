@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from signal import SIGINT, SIGTRAP
 
 from stub.targets.api import stops
-from stub.targets.api.requests import EVERY_THREAD, Action, Motion, Policy, ThreadId
+from stub.targets.api.requests import ALL, EVERY_THREAD, Action, Motion, Policy, ThreadId
 from stub.targets.api.stops import Signalled, Stop
 from stub.targets.linux.control.detaching import is_owed
 from stub.targets.linux.control.inferiors import Inferiors
@@ -209,6 +209,14 @@ class RunControl:
 
     def forget_client(self) -> None:
         self._interrupt_wanted = self._awaits_stop = False
+
+    def run_stopped(self, pid: int) -> None:
+        """Resume the threads that wait for a client, with the signals that they had stopped for."""
+        for thread in self._inferiors.matching(ThreadId(pid, ALL)):
+            stop, number = thread.last_stop, 0
+            if isinstance(stop, Signalled) and is_owed(thread, stop, self._policy):
+                number = stop.signal
+            self._ask_to_run([thread], Action(thread.id, Motion.CONTINUE, number))
 
     def run_unattended(self, thread: LinuxThread) -> None:
         """The client has gone. A thread that it took to be running just runs."""

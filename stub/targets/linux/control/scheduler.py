@@ -107,6 +107,8 @@ class Scheduler:
         for thread in ready:
             if thread.request is None or thread.unreported or not thread.tracee.state.is_stopped:
                 continue
+            if not self._policy.attended:
+                self._tend_errands(thread)
             if thread.request.motion is _STOP:
                 self._leave_syscall(thread.tracee)
                 self._reports.add(thread, Signalled(thread.id, 0))
@@ -121,6 +123,12 @@ class Scheduler:
                 self._on_failure([thread.id.tid for thread in threads], error)
             self.make_ready(threads)
         return bool(self.ready or self._deferred or self._tracer.statuses)
+
+    def _tend_errands(self, thread: LinuxThread) -> None:
+        try:
+            thread.errands.unwind_if_overdue()
+        except TargetError as error:
+            self._on_failure([thread.id.tid], error)
 
     def settle(self, points: SpacePoints, threads: Sequence[ThreadPoints] = ()) -> None:
         """Bring the points in the process up to date now, and not at the next resume."""

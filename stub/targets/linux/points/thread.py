@@ -105,7 +105,7 @@ class ThreadPoints:
         if self.acted_at and self.acted_at[0] == address:
             self.acted_at = None
         if self.accesses.retry_section():
-            self._excused = address
+            self.passing = self._excused = address
         elif not (self.tracee.arch.triggers.can_pass and all(r.service.triggers for r in records)):
             self.passing = address
 

@@ -178,7 +178,7 @@ class Tracer:
 
     def interrupt_at(self, tracee: Tracee, deadline: float) -> None:
         """Call this just before resuming a thread. The alarm is dropped at its next stop."""
-        self._alarms[tracee] = deadline
+        self._alarms[tracee] = deadline = min(deadline, self._alarms.get(tracee, deadline))
         if deadline < self._next_alarm or self._next_alarm <= time.monotonic():
             self._set_timer()
 
