@@ -34,6 +34,8 @@ class Injector:
         self.confinement = Confinement()
         # For each kind of system call instruction, this has the address of one.
         self._instructions: dict[bytes, int] = {}
+        # If an error cuts an unmapping short, the clean-up finds the rest here.
+        self._unmapping: list[range] = []
 
     def inherit(self, parent: "Injector", pc: int) -> None:
         """A child whose memory we cannot search can still use the instruction that forked it."""
@@ -133,7 +135,8 @@ class Injector:
         What has to stay is unused and does no harm, so the user is only told of it.
         """
         if tracee := self.any_thread():
-            left = take()
+            left = self._unmapping
+            left += take()
             try:
                 with self.borrow(tracee) as remote:
                     while left:
@@ -142,9 +145,10 @@ class Injector:
             except CallFailed as error:
                 places = ", ".join(f"{len(each)} bytes at {each.start:#x}" for each in left)
                 notify(f"unused memory of ours stays in process {tracee.pid} ({places}): {error}")
+                left.clear()
 
     def unmap_scratch(self) -> None:
-        if self.scratch.free:
+        if self.scratch.free or self._unmapping:
             self.unmap(self.scratch.give_up_free)
 
     def _find_instruction(self, tracee: Tracee, code: bytes) -> int:

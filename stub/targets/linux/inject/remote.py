@@ -115,7 +115,7 @@ class Scratch:
         address = remote.map_anonymous(hint, size, mmap.PROT_READ | mmap.PROT_WRITE)
         try:
             remote.call("madvise", address, size, mmap.MADV_DONTFORK)
-        except CallFailed:
+        except BaseException:
             remote.unmap(span(address, size))
             raise
         self._sizes[address] = size

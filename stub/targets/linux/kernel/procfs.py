@@ -132,6 +132,10 @@ def blocked_call(tid: int) -> tuple[int, ...] | None:
     return pc, number, *arguments
 
 
+def regions(tid: int) -> list[Region]:
+    return parse_maps(read(tid, "maps"))
+
+
 def mapping_flags(tid: int, address: int) -> list[bytes]:
     """Return the `VmFlags` of the mapping at an address. This takes long in a large process."""
     entries = re.finditer(rb"(?ms)^(\w+)-(\w+) .*?^VmFlags:([^\n]*)", read(tid, "smaps"))
@@ -159,7 +163,7 @@ class Maps:
             with suppress(OSError):  # The thread by which it was opened has gone.
                 self._file.seek(0)
                 return parse_maps(self._file.readall())
-        return parse_maps(read(live_tid, "maps"))
+        return regions(live_tid)
 
     def close(self) -> None:
         if self._file:

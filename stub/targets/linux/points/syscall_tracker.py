@@ -86,6 +86,11 @@ class SyscallTracker:
         if call.name not in ("restart_syscall", ""):
             self._interrupted = call
 
+    def _compares(self) -> bool:
+        installer = self._installer
+        is_wanted = installer.options.kernel_writes or installer.layout.guards
+        return bool(installer.table.watches and is_wanted)
+
     def _unexplained(self, spans: list[range], only_exact: bool) -> list[range]:
         """Return where watched bytes differ, unless another thread's call may be the cause."""
         if changed := list(filter(self._watches.have_changed, spans)):
@@ -95,7 +100,7 @@ class SyscallTracker:
 
     def earlier_changes(self) -> list[range]:
         """At a call's entry, find the changes that are there already, and so are not its doing."""
-        if not (self._flight and self._installer.table.watches):
+        if not (self._flight and self._compares()):
             return []
         spans = self._written(self._flight) + self._blame.open_to_others()
         return self._unexplained(spans, only_exact=False)
@@ -130,7 +135,7 @@ class SyscallTracker:
         if self._met_guard_after_sleep(flight) or self._was_crowded_out(flight.call):
             tracee.set_syscall_result(-ERESTARTNOINTR)
             self._installer.space.tracer.interrupt(tracee)
-        if self._installer.table.watches:
+        if self._compares():
             spans = self._written(flight) + mapped
             if flight.footprint.is_exact:
                 changed = list(filter(self._watches.have_changed, spans))

@@ -20,6 +20,8 @@ class BackgroundUsers:
     def __init__(self, space: AddressSpace) -> None:
         self._space = space
         self._paths: set[bytes] | None = None
+        # The descriptors and the addresses that the paths were found at.
+        self._places: set[int] = set()
         # A ring can do without both a descriptor and a mapping, and only its calls then show it.
         self._has_hidden_ring = False
 
@@ -38,7 +40,7 @@ class BackgroundUsers:
             path = procfs.descriptor_path(tracee.tid, call.arguments[0]) or b""
             has_changed = _is_telling(path) and path not in before
         elif name in ("close", "munmap"):
-            has_changed = any(not path.startswith(_AIO_RING) for path in before)
+            has_changed = call.arguments[0] in self._places
         else:
             has_changed = name in ("io_uring_setup", "io_setup", "io_destroy")
         if has_changed:
@@ -59,9 +61,10 @@ class BackgroundUsers:
         if self._paths is None:
             tid = self._space.live_tid()
             descriptors = procfs.numbered_entries(f"/proc/{tid}/fd")
-            paths = {procfs.descriptor_path(tid, each) or b"" for each in descriptors}
-            paths.update(region.path for region in self._space.actual_regions())
-            self._paths = set(filter(_is_telling, paths))
+            paths = {each: procfs.descriptor_path(tid, each) or b"" for each in descriptors}
+            paths.update((region.start, region.path) for region in self._space.actual_regions())
+            self._places = {place for place, path in paths.items() if _is_telling(path)}
+            self._paths = {paths[place] for place in self._places}
         return self._paths
 
 

@@ -10,6 +10,7 @@ from stub.targets.spans import span
 READS, UPDATES = PROT_READ, PROT_READ | PROT_WRITE
 # This is the right to run the instruction that is under a trap or a jump.
 PASSES = 0x20
+_MOST_ENTRIES = 1024
 
 
 class Claim(NamedTuple):
@@ -60,7 +61,7 @@ def _descriptor_set(index: int) -> Shape:
 
 def _pieces(tracee: Tracee, address: int, count: int, rights: int) -> Iterator[Buffer]:
     """Give the buffers that an array of `struct iovec` points at."""
-    words = tracee.read_words(address, 2 * min(count, 1024))
+    words = tracee.read_words(address, 2 * min(count, _MOST_ENTRIES))
     for index in range(0, len(words), 2):
         if words[index]:
             place = address + index * tracee.arch.word_size
@@ -101,7 +102,7 @@ def _message(rights: int) -> Shape:
 
 def _messages(rights: int) -> Shape:
     def shape(tracee: Tracee, arguments: tuple[int, ...]) -> Iterator[Buffer]:
-        size, count = 8 * tracee.arch.word_size, min(arguments[2], 1024)
+        size, count = 8 * tracee.arch.word_size, min(arguments[2], _MOST_ENTRIES)
         yield from _flat(1, UPDATES, size * count)(tracee, arguments)
         for header in range(arguments[1], arguments[1] + size * count, size):
             yield from (b._replace(counted=False) for b in _message_parts(tracee, header, rights))
@@ -172,6 +173,8 @@ _SHAPES = {name: shapes for names, shapes in _GROUPS.items() for name in names.s
 def buffers_of(tracee: Tracee, call: Call) -> Buffers | None:
     """Return all that the call touches, or None if the call is not listed here."""
     is_old_select = call.name == "select" and "_newselect" in tracee.arch.syscalls.numbers
-    if call.name not in _SHAPES or is_old_select or call.is_compat:
+    # Unlike the calls that are like it, `recvmmsg` takes any number of entries.
+    is_endless = call.name == "recvmmsg" and call.arguments[2] > _MOST_ENTRIES
+    if call.name not in _SHAPES or is_old_select or is_endless or call.is_compat:
         return None
     return tuple(buffer for shape in _SHAPES[call.name] for buffer in shape(tracee, call.arguments))

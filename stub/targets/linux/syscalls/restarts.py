@@ -7,8 +7,10 @@ call would wait for its whole timeout again, so we end it ourselves when the fir
 
 import errno
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
+from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import procfs, ptrace
 from stub.targets.linux.syscalls import timeouts
@@ -68,8 +70,15 @@ class Restarts:
             self._begin(call)
         elif wait.timeout is None:
             self._wait = wait._replace(timeout=timeouts.of_socket(self._injector, tracee, call))
+        if tracee.interrupted and call.operation in timeouts.SOCKET_CALLS:
+            self._shake_off_interrupt()
         resumes, self._resumes_call = self._resumes_call, False
         return not resumes
+
+    def _shake_off_interrupt(self) -> None:
+        """An interrupt that has met the entry would still end the call after part of its bytes."""
+        with suppress(CallFailed), self._injector.borrow(self._tracee):
+            pass  # Being given back takes the thread through user mode, which clears that.
 
     def _begin(self, call: Call) -> None:
         self._wait = _Wait(call, time.monotonic(), timeouts.in_arguments(self._tracee, call))

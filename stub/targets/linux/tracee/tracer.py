@@ -21,6 +21,7 @@ from stub.targets.linux.tracee.state import AFTER_EVENT, AFTER_SYSCALL, BORN, SE
 from stub.targets.linux.tracee.thread import Tracee
 
 _RUNNING, _SYSCALL_EVENT = State.RUNNING, State.SYSCALL_EVENT
+_LONGEST_TIMER = 1 << 30
 
 
 def wait_for_child(pid: int) -> Status:
@@ -193,7 +194,8 @@ class Tracer:
     def _set_timer(self) -> None:
         self._next_alarm = min(self._alarms.values(), default=math.inf)
         if self._alarms:
-            signal.setitimer(signal.ITIMER_REAL, max(self._next_alarm - time.monotonic(), 1e-6))
+            seconds = min(self._next_alarm - time.monotonic(), _LONGEST_TIMER)
+            signal.setitimer(signal.ITIMER_REAL, max(seconds, 1e-6))
 
     def collect_until(self, deadline: float) -> bool:
         """Wait for a status and queue it. Return False if the time is up first."""
