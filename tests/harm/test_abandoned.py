@@ -1,10 +1,13 @@
 """What gdb was in the middle of when it went is undone, and what the user did is not."""
 
+from signal import SIGUSR1
+
 import pytest
 
 from tests.harm.helpers import release
 from tests.harm.relay import Relay
 from tests.rig.machine import CPU
+from tests.rig.subject import send_signal
 from tests.rig.tools import x86_only
 
 REOPENED = "will reopen the connection"
@@ -54,6 +57,18 @@ def test_gdb_is_killed_in_a_call_under_once(at_checkpoint, situation):
     enter_call(gdb, situation)
     gdb.process.kill()
     gdb.server.finish()
+    assert_goes_on(gdb.program)
+
+
+def test_a_function_that_holds_a_lock_is_left_to_finish(at_checkpoint):
+    gdb = at_checkpoint(options=["--once"])
+    gdb("delete")
+    gdb.send(f"print locking{ARGUMENTS}\n")
+    gdb.program.expect("INSIDE")
+    gdb.process.kill()
+    gdb.server.expect("stays attached")
+    send_signal(gdb.program_pid, SIGUSR1)
+    assert "taken out" not in gdb.server.finish()
     assert_goes_on(gdb.program)
 
 

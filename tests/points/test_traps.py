@@ -75,3 +75,20 @@ def test_a_child_can_lift_a_trap_that_its_parent_lifted_after_the_fork(trap):
     assert list(child.planted) == [8]
     child.lift(8)
     assert copy == b"o" * SIZE
+
+
+def test_copies_of_traps_are_found_wherever_they_are_and_nothing_else_is(trap):
+    for seed in range(50):
+        rng = random.Random(seed)
+        code, half = rng.randbytes(SIZE), SIZE + 16
+        memory = Memory(code + rng.randbytes(16 + half))
+        program = memory[:half] * 2
+        traps = Traps(memory)
+        for place in rng.sample(range(0, SIZE, len(trap)), 6):
+            traps.plant(place, trap)
+        memory[half:] = memory[:half]
+        for place in rng.sample(sorted(traps.planted), 3):
+            traps.lift(place)
+        for address, original in traps.copies(range(2 * half)):
+            traps.write(address, original)
+        assert traps.read(0, 2 * half) == program

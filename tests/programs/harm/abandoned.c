@@ -4,6 +4,9 @@
 #include <sys/auxv.h>
 
 volatile long first = 11;
+static volatile sig_atomic_t is_released;
+
+static void release(int number) { is_released = 1; }
 
 KEPT void checkpoint(long a, long b, long c, long d, long e, long f, double x, double y) {
     CHECK(a == first && b == 12 && c == 13 && d == 14 && e == 15 && f == 16);
@@ -12,7 +15,7 @@ KEPT void checkpoint(long a, long b, long c, long d, long e, long f, double x, d
 
 KEPT void inner(void) {}
 
-/* gdb calls these three. */
+/* gdb calls these. */
 KEPT long outer(long a, long b, long c, double x) {
     inner();
     return a + b + c + x;
@@ -24,6 +27,13 @@ KEPT long slow(long a, long b, long c, double x) {
     return a + b + c;
 }
 
+KEPT long locking(long a, long b, long c, double x) {
+    pthread_mutex_lock(&page->lock);
+    dprintf(1, "INSIDE %f\n", x);
+    while (!is_released) {}
+    return pthread_mutex_unlock(&page->lock);
+}
+
 KEPT long crash(long a, long b, long c, double x) { return *(volatile long *)a; }
 
 int main(int count, char **words) {
@@ -31,9 +41,11 @@ int main(int count, char **words) {
     char entry[64];
     memcpy(entry, (void *)getauxval(AT_ENTRY), sizeof entry);
     begin(count, words);
+    signal(SIGUSR1, release);
     meet();
     checkpoint(11, 12, 13, 14, 15, 16, 1.5, 2.5);
     hold();
+    CHECK(pthread_mutex_trylock(&page->lock) == 0);
     CHECK(memcmp(entry, (void *)getauxval(AT_ENTRY), sizeof entry) == 0);
     return passed();
 }
