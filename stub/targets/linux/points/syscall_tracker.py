@@ -45,9 +45,9 @@ class SyscallTracker:
         self.abandon()
         call = self._tracee.syscall.current
         resumes = call.name == "restart_syscall"
-        if resumes:
-            # If we did not see it cut short, treat it as `time`, whose arguments are all pointers.
-            call = self._interrupted or call._replace(name="time", arguments=call.arguments[:4])
+        # The registers still hold the first call's arguments, which tell if that is the one we saw.
+        if resumes and self._interrupted and self._interrupted.arguments == call.arguments:
+            call = self._interrupted
         found = self._footprint(call)
         copies = None if resumes else self._copies_for(found)
         self._flight = _InFlight(call, found, copies)

@@ -62,6 +62,7 @@ _DIRECT = frozenset("""
 _MAP_FIXED, _MREMAP_FIXED = 0x10, 2
 _PROT_GROWSDOWN = 1 << 24
 _PR_SET_SECCOMP = 22
+_POLLFD_SIZE, _MOST_POLLED = 8, 1 << 20
 _MSG_ZEROCOPY = 1 << 26
 
 
@@ -114,6 +115,14 @@ def _direct(arguments: tuple[int, ...]) -> Footprint:
     return Footprint(tuple(Claim(span(a, PAGE), UPDATES) for a in arguments if a >= PAGE))
 
 
+def _restart(arguments: tuple[int, ...]) -> Footprint:
+    """It goes on with a sleep, a futex or a `poll` that we have not seen, and has its arguments."""
+    claims, count = _direct(arguments[:4]).claims, arguments[1]
+    if count <= _MOST_POLLED:
+        claims += (Claim(span(arguments[0], _POLLFD_SIZE * count), UPDATES),)
+    return Footprint(claims)
+
+
 def _prctl(arguments: tuple[int, ...]) -> Footprint:
     return EVICTION if arguments[0] % (1 << 32) == _PR_SET_SECCOMP else EVERY_GUARD
 
@@ -139,6 +148,7 @@ _BY_ARGUMENTS: dict[str, Callable[[tuple[int, ...]], Footprint]] = {
     # others can take away our means to open a guard, or to unmap our memory.
     **dict.fromkeys((*SPAWNS, "rseq", "setrlimit", "personality"), lambda _: EVERY_GUARD),
     "prctl": _prctl,
+    "restart_syscall": _restart,
     "prlimit64": _prlimit,
     "seccomp": lambda _: EVICTION,
 }
