@@ -93,3 +93,11 @@ def test_socketcall_and_ipc_outlast_an_attach_and_a_detach(attach, run):
         gdb(WATCH)
         assert functions_until_done(gdb) == ["touch"]
     detach(gdb)
+
+
+def test_a_call_that_began_unseen_is_not_taken_for_an_earlier_one(launch):
+    gdb = launch("restarted")
+    assert "tick (" in gdb(WATCH, "break tick", "continue")
+    assert gdb("delete 3", "continue", "continue").count("tick (") == 2
+    assert "exited normally" in gdb("delete", WATCH, "continue")
+    assert_passes(gdb.program)
