@@ -20,6 +20,8 @@ def contained(command: list[str], folder: Path) -> list[str]:
     environment = ["env", "-i", "PATH=/usr/bin:/bin", "LANG=C.UTF-8", f"TMPDIR={folder}"]
     # The tests set the host's name, and the stressors make System V objects.
     private = ["unshare", "--uts", "--ipc"]
+    # Root's stressors would otherwise take real-time priority, and starve the whole machine.
+    private += ["setpriv", "--bounding-set=-sys_nice,-sys_time,-sys_module"]
     return ["/bin/sh", "-c", script, str(folder), *environment, *private, *command]
 
 

@@ -48,7 +48,8 @@ def flattened(suite):
 
 
 def main(module, index, slices, *left_out):
-    importlib.import_module("test.support").use_resources = []  # No huge files and no internet.
+    support = importlib.import_module("test.support")
+    support.use_resources, support.verbose = [], 0  # There are no huge files and no internet.
     suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(module))
     cases = list(flattened(suite))[int(index) :: int(slices)]
     cases = [case for case in cases if not any(fnmatchcase(case.id(), p) for p in left_out)]

@@ -16,6 +16,9 @@ _NOT_PRIVATE = "This kind of socket reaches past the namespaces, or loads a kern
 LEFT_OUT = {
     **{f"test.test_socket.*{family}*": _NOT_PRIVATE for family in _FAMILIES.split()},
     "*.test_signal.StressTest.test_stress_delivery_*": "It times its timers to size its work.",
+    "*.EventTests.test_set_and_clear": "Five threads have a quarter of a second to begin waiting.",
+    "*.BarrierTests.test_default_timeout": "Five threads must arrive within 0.3 s of each other.",
+    "*.test_waitfor_timeout": "It measures a wait of 0.1 s, and allows it one second.",
 }
 
 # These use nothing but their own memory, files and descriptors. The options keep them small.
