@@ -28,8 +28,6 @@ class ServerState:
     exit_requested: bool = False
     # gdb shows what a server at the end of its pipe prints, and must not show a notice twice.
     shares_console: bool = False
-    # The client has asked to detach from these processes, which could not be left just then.
-    leaving: set[int] = field(default_factory=set)
 
 
 class SelectedFrame(NamedTuple):
@@ -108,6 +106,8 @@ class Client:
     print: Callable[[str], None]
     dialect: Dialect = field(default_factory=Dialect)
     hanging_up: bool = False
+    # It has asked to detach from these processes, which could not be left just then.
+    leaving: set[int] = field(default_factory=set)
 
     selected: ThreadId = ANY_THREAD  # for registers and memory
     selected_to_run: ThreadId = ANY_THREAD  # for the packets that predate vCont
@@ -178,6 +178,7 @@ class Client:
         if not self.lists_threads:  # this client cannot tell us which stops the user sees
             self.mark_stop()
         self.resumed_since_mark = True
+        self.leaving.clear()
 
     def mark_stop(self) -> None:
         """Note that the user sees this stop, so `monitor perf` begins a new interval here."""

@@ -125,7 +125,7 @@ def detach(client: Client, arguments: bytes) -> bytes:
     try:
         _leave(client, pid, kill=False)
     except TargetError as error:
-        client.server.leaving.add(pid)
+        client.leaving.add(pid)
         if client.dialect.extended or not isinstance(error, CallUnfinished):
             notify(str(error))  # gdb 13 does not show the text of the reply
             raise

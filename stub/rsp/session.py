@@ -37,7 +37,6 @@ class Session:
         self._unconfirmed: Stop | None = None  # the client has said nothing since this was sent
         self._prepared: tuple[bytes, bytes] | None = None
         target.policy.become(Policy(execs=True))
-        server.leaving.clear()
 
     def answer_next(self) -> bytes | None:
         """Return the answer to the client's next packet or mark, or None if there is no more."""

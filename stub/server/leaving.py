@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 
 from stub.diagnostics import warn
 from stub.targets import TargetError
@@ -13,19 +14,27 @@ _TRIES_AFTER_BUGS = 3
 
 
 class Departures:
-    def __init__(self, target: Target, pids: set[int]) -> None:
+    def __init__(self, target: Target) -> None:
         self._target = target
-        self._pids = pids
+        self.pids: set[int] = set()
         self._next_try = 0.0
         self._explained: set[int] = set()
 
+    def add(self, pids: Iterable[int]) -> None:
+        self.pids.update(pids)
+        self._next_try = 0.0
+
+    def cancel(self) -> None:
+        """A new client takes the processes over."""
+        self.pids.clear()
+
     @property
     def seconds_to_wait(self) -> float:
-        return max(0, self._next_try - time.monotonic()) if self._pids else math.inf
+        return max(0, self._next_try - time.monotonic()) if self.pids else math.inf
 
     def try_if_due(self) -> None:
         if not self.seconds_to_wait:
-            self._pids -= {pid for pid in sorted(self._pids) if self._try(pid)}
+            self.pids -= {pid for pid in sorted(self.pids) if self._try(pid)}
             self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
 
     def _try(self, pid: int, tries: int = _TRIES_AFTER_BUGS) -> bool:

@@ -90,7 +90,7 @@ class _Service:
         self._state = ServerState(settings.launch, settings.disabled_packets, settings.no_kill)
         self._state.serves_again = not (settings.once or endpoint.is_stdio)
         self._state.shares_console = endpoint.is_stdio
-        self._departures = Departures(target, self._state.leaving)
+        self._departures = Departures(target)
         self._stays_without_processes = settings.multi
         self._first_child: int | None = None
 
@@ -182,13 +182,15 @@ class _Service:
         if self._settings.once:
             self._endpoint.close()
         connection.announce()
+        self._departures.cancel()
         with closing(Session(self._target, self._state)) as session:
             await Link(connection, session, self._console).run()
+            self._departures.add(session.client.leaving)
             self._stays_without_processes = session.client.dialect.extended
 
     async def _leave_processes(self) -> None:
         """Return when every process has been left, which for some can take a while."""
-        processes, leaving = self._target.processes, self._state.leaving
+        processes, leaving = self._target.processes, self._departures.pids
         others = [pid for pid in processes if pid not in leaving]
         launched = [pid for pid in others if not processes[pid].attached]
         attached = [pid for pid in others if processes[pid].attached]
@@ -201,7 +203,7 @@ class _Service:
             except Exception as error:  # whatever has gone wrong, the others must be left too
                 if pid in processes:
                     warn(f"cannot leave process {pid} cleanly: {error!r}")
-        leaving.update(attached)
+        self._departures.add(attached)
         self._departures.try_if_due()
         while leaving:
             self._tend()

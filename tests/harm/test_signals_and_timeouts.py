@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harm.helpers import assert_passes, on_boards, run_to_end
+from tests.harm.helpers import WATCH, assert_passes, on_boards, run_to_end
 from tests.points.helpers import functions_until_done, insert
 
 with_and_without_perf = pytest.mark.parametrize(
@@ -36,4 +36,11 @@ def test_a_timeout_ends_however_often_the_program_stops(launch, call):
     gdb = launch("timeouts", call)
     gdb(f"ignore {insert(gdb, 'break tick')} 1000000000")
     assert functions_until_done(gdb) == []
+    run_to_end(gdb)
+
+
+def test_no_signal_is_lost_when_the_queue_is_full(launch):
+    gdb = launch("full_queue")
+    gdb("handle SIG34 nostop noprint pass", WATCH)
+    assert functions_until_done(gdb) == ["touch"]
     run_to_end(gdb)

@@ -29,6 +29,7 @@ class SyscallAbi:
     table: str
     # Whether the kernel sets up a restart, and forgets the call, before it stops for a signal.
     rewinds_before_stop: bool = False
+    epoll_event_size: int = 16
     # The 32-bit calls that a 64-bit program can make too.
     compat: "SyscallAbi | None" = None
 

@@ -35,6 +35,7 @@ def syscalls(long_mode: bool, named: Mapping[str, Register]) -> SyscallAbi:
         arguments=tuple(named[prefix + name] for name in ("bx", "cx", "dx", "si", "di", "bp")),
         result=accumulator,
         table=syscall_numbers.I386,
+        epoll_event_size=12,
     )
     if not long_mode:
         return i386

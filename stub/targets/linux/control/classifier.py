@@ -21,6 +21,7 @@ class Reason(Enum):
     BRANCH_INTO_JUMP = auto()  # A branch has landed inside the jump to a pad.
     PROGRAMS_TRAP = auto()
     COPIED_TRAP = auto()  # The program has copied a trap of ours with its code.
+    COPIED_JUMP = auto()  # It has copied the jump to a pad, which from there has led nowhere.
     PAD_CONDITION = auto()  # A pad's test is true, or has faulted or met a guard or a trigger.
     GUARD_FAULT = auto()
     # gdb has functions return to a breakpoint on the stack, where no trap can run.
@@ -47,6 +48,7 @@ class Sites(Protocol):
     def is_inside_jump(self, address: int) -> bool: ...
     def is_programs_trap(self, address: int) -> bool: ...
     def is_copied_trap(self, address: int) -> bool: ...
+    def is_wild_jump(self, address: int) -> bool: ...
     def is_guard_fault(self, address: int) -> bool: ...
     def has_breakpoint(self, address: int) -> bool: ...
 
@@ -68,9 +70,7 @@ def classify(seen: Observation, plan: Plan, arch: Architecture, sites: Sites) ->
         return _classify_sigtrap(seen, plan, arch, sites)
     if seen.number == SIGILL and sites.is_inside_jump(seen.pc):
         return Reason.BRANCH_INTO_JUMP
-    if (seen.number, seen.code) == (SIGSEGV, siginfo.SEGV_ACCERR):
-        return _classify_denial(siginfo.fault_address(seen.info), seen.pc, sites)
-    return Reason.SIGNAL
+    return _classify_sigsegv(seen, sites) if seen.number == SIGSEGV else Reason.SIGNAL
 
 
 def _classify_sigtrap(seen: Observation, plan: Plan, arch: Architecture, sites: Sites) -> Reason:
@@ -90,8 +90,12 @@ def _classify_sigtrap(seen: Observation, plan: Plan, arch: Architecture, sites: 
     return Reason.COPIED_TRAP if sites.is_copied_trap(address) else Reason.PROGRAMS_TRAP
 
 
-def _classify_denial(address: int, pc: int, sites: Sites) -> Reason:
-    if sites.is_guard_fault(address):
+def _classify_sigsegv(seen: Observation, sites: Sites) -> Reason:
+    address, is_denial = siginfo.fault_address(seen.info), seen.code == siginfo.SEGV_ACCERR
+    if is_denial and sites.is_guard_fault(address):
         return Reason.GUARD_FAULT
-    at_breakpoint = address == pc and sites.has_breakpoint(address)
-    return Reason.UNEXECUTABLE_BREAKPOINT if at_breakpoint else Reason.SIGNAL
+    if address != seen.pc:
+        return Reason.SIGNAL
+    if is_denial and sites.has_breakpoint(address):
+        return Reason.UNEXECUTABLE_BREAKPOINT
+    return Reason.COPIED_JUMP if sites.is_wild_jump(address) else Reason.SIGNAL

@@ -2,6 +2,7 @@
 
 from signal import SIGINT, SIGSTOP, SIGTRAP
 
+from stub.targets import TargetError
 from stub.targets.api.requests import Policy
 from stub.targets.api.stops import Signalled
 from stub.targets.linux.control.thread import LinuxThread
@@ -20,17 +21,24 @@ def finish_repair(thread: LinuxThread) -> None:
             thread.process.signal_actions.repair(tracee, siginfo.number_of(info))
 
 
-def detach_thread(thread: LinuxThread, policy: Policy) -> None:
-    tracee = thread.tracee
-    tracee.triggers.arm(())
+def return_signals(thread: LinuxThread, policy: Policy) -> None:
+    """Raise TargetError if the kernel has no room for a signal that the thread is owed."""
+    tracee, signals = thread.tracee, thread.tracee.signals
     for stop in (thread.last_stop, *thread.unreported):
         if isinstance(stop, Signalled) and is_owed(thread, stop, policy):
-            tracee.signals.deliver(stop.signal)
+            signals.deliver(stop.signal)
+            signals.replace_received(None)
     if tracee.state is State.SYSCALL_ENTRY:
         # A detach wakes the thread as a signal would, which could make the call fail.
         thread.process.space_points.injector.put_off_syscall(tracee)
-    if tracee.signals.needs_stand_ins(tracee.state is State.SIGNAL_STOP):
+    if signals.needs_stand_ins(tracee.state is State.SIGNAL_STOP):
         _requeue_signals(thread.process.space.tracer, tracee)
+        if signals.owed:
+            raise TargetError(f"the queue of thread {tracee.tid} is too full to take a signal back")
+
+
+def detach_thread(tracee: Tracee) -> None:
+    tracee.triggers.arm(())
     number = tracee.take_signal()
     tracee.rseq.pay_abort()
     tracee.registers.release()

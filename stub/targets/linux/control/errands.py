@@ -6,21 +6,26 @@ asked for, and not in the middle of its own work.
 """
 
 import time
+from mmap import PROT_EXEC
 from signal import SIGABRT, SIGINT, SIGTRAP
 from typing import NamedTuple
 
 from stub.diagnostics import notify
+from stub.targets import futex
 from stub.targets.api.requests import Point, PointKind
 from stub.targets.arch.registers import Register
 from stub.targets.linux.host import usage
-from stub.targets.linux.kernel import siginfo
+from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.points.record import Record, locate
 from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.tracee import State, Tracee
 from stub.targets.linux.tracee.syscall import ERESTART_RESTARTBLOCK, ERESTARTNOHAND
+from stub.targets.spans import PAGE, holding
 
-# A call that no client waits for is given up after so long, or sooner if it is found blocked.
-_SECONDS_TO_FINISH, _SECONDS_BLOCKED = 10, 1
+# A call that no client waits for is given up after so long. It is looked at every so often.
+_SECONDS_TO_FINISH, _SECONDS_BETWEEN_LOOKS = 30, 1
+_WORDS_OF_CALLERS, _DEEPEST_CALL = 64, 1 << 23
+_CRASHES = siginfo.FAULTS - {SIGTRAP} | {SIGABRT}
 
 
 class Overwrite(NamedTuple):
@@ -34,6 +39,7 @@ class _Snapshot(NamedTuple):
     regsets: dict[int, bytes]
     pc: int
     sp: int
+    mask: int
     # The siginfo of a signal that the thread had stopped for, and has yet to get.
     signal: bytes | None
 
@@ -42,6 +48,8 @@ class _Call(NamedTuple):
     before: _Snapshot
     returns_to: int
     sp: int
+    # These are the return addresses of the frames that the call was made on top of, by place.
+    callers: dict[int, int]
 
 
 class _Displaced(NamedTuple):
@@ -65,7 +73,7 @@ class Errands:
         self._displaced: _Displaced | None = None
         # The calls that no client waits for, each with our own breakpoint at its return address.
         self._orphans: dict[int, tuple[_Call, Record]] = {}
-        self._running_since = 0.0
+        self._running_since = self._next_look = 0.0
 
     @property
     def has_calls(self) -> bool:
@@ -86,7 +94,8 @@ class Errands:
                 self._before = returned.before
                 del self._calls[self._calls.index(returned) :]
             else:
-                self._before = _Snapshot(registers.save_all(), registers.pc, registers.sp, signal)
+                place = registers.pc, registers.sp, ptrace.get_sigmask(self._tracee.tid)
+                self._before = _Snapshot(registers.save_all(), *place, signal)
         self._written.setdefault(register, old)
 
     def note_read(self) -> None:
@@ -96,20 +105,44 @@ class Errands:
     def note_resume(self, copy: Overwrite | None) -> None:
         """gdb keeps a breakpoint at the return address for as long as it waits for a call."""
         table = self._points.table
-        self._calls = [c for c in self._live_calls() if table.has_client_breakpoint(c.returns_to)]
+        awaited = (call for call in self._calls if table.has_client_breakpoint(call.returns_to))
+        self._calls = list(filter(self._is_live, awaited))
         self._displaced = self._displacement(copy)
         if self._before and self._tracee.registers.sp < self._before.sp:
-            call = _Call(self._before, self._return_address(), self._tracee.registers.sp)
-            self._calls += [call] if table.has_client_breakpoint(call.returns_to) else []
+            self._note_call(self._before)
         self._before, self.are_open = None, bool(self._calls or self._displaced)
 
-    def _live_calls(self) -> list[_Call]:
-        """The client may have taken the thread out of a call, as `return` does."""
-        if not (self._calls and self._tracee.state.is_stopped):
-            return self._calls
-        here = self._tracee.registers.pc, self._tracee.registers.sp
-        left = (i for i, call in enumerate(self._calls) if here == (call.before.pc, call.before.sp))
-        return self._calls[: next(left, None)]
+    def _note_call(self, before: _Snapshot) -> None:
+        tracee, space, returns_to = self._tracee, self._points.space, self._return_address()
+        if self._points.table.has_client_breakpoint(returns_to):
+            code = [region for region in space.regions() if region.protection & PROT_EXEC]
+            words = enumerate(tracee.read_words(before.sp, _WORDS_OF_CALLERS))
+            mask = tracee.arch.linkage.address_mask
+            callers = {index: word for index, word in words if holding(code, word & mask)}
+            self._calls.append(_Call(before, returns_to, tracee.registers.sp, callers))
+
+    def _is_live(self, call: _Call) -> bool:
+        """A `longjmp`, an exception or the client may have taken the thread out of the call."""
+        tracee = self._tracee
+        if not tracee.state.is_stopped or self._has_returned(call):
+            return True
+        stack, sp = holding(self._points.space.regions(), call.sp), tracee.registers.sp
+        if stack and call.sp < sp < stack.end:
+            return False
+        words = tracee.read_words(call.before.sp, _WORDS_OF_CALLERS)
+        # A function may change a pointer to code among its callers' variables, but hardly all.
+        kept = sum(words[index] == word for index, word in call.callers.items())
+        return 2 * kept >= len(call.callers) and self._keeps_return_address(call)
+
+    def _keeps_return_address(self, call: _Call) -> bool:
+        tracee, linkage = self._tracee, self._tracee.arch.linkage
+        if linkage.link is None:
+            return tracee.read_words(call.sp, 1)[0] == call.returns_to
+        depth = call.sp - tracee.registers.sp
+        count = (depth if 0 <= depth < _DEEPEST_CALL else PAGE) // tracee.arch.word_size
+        saved = tracee.read_words(call.sp - count * tracee.arch.word_size, count)
+        kept = (tracee.registers.get(linkage.link), *saved)
+        return any(word & linkage.address_mask == call.returns_to for word in kept)
 
     def _return_address(self) -> int:
         tracee, link = self._tracee, self._tracee.arch.linkage.link
@@ -140,9 +173,11 @@ class Errands:
         elif self._before and not was_asked and self._is_half_done(self._before):
             self._restore(self._before)
         self._before = self._displaced = None
-        self._calls = self._live_calls()
-        while self._calls and (self._has_returned(self._calls[-1]) or self._has_crashed()):
-            self._restore(self._calls.pop().before)
+        self._calls = list(filter(self._is_live, self._calls))
+        while self._calls and (
+            (crashed := self._has_crashed()) or self._has_returned(self._calls[-1])
+        ):
+            self._restore(self._calls.pop().before, with_mask=crashed)
 
     def _is_half_done(self, before: _Snapshot) -> bool:
         """`return` moves the PC without pushing anything, and is not read back either."""
@@ -178,14 +213,18 @@ class Errands:
     def finish_if_returned(self) -> bool:
         if not (self._orphans and self.is_at_return()):
             return False
-        self._finish(min(sp for sp, (call, _) in self._orphans.items() if self._has_returned(call)))
+        sp = min(sp for sp, (call, _) in self._orphans.items() if self._has_returned(call))
+        self._finish(sp, with_mask=False)
         return True
 
-    def unwind_if_crashed(self) -> bool:
-        if not (self._orphans and self._has_crashed()):
+    def unwind_if_crashed(self, number: int) -> bool:
+        """A program that handles the signal may well have raised it on purpose."""
+        if not (self._orphans and number in _CRASHES) or self._tracee.signals.has_handler(number):
             return False
-        self._finish(min(self._orphans))
-        return True
+        self._forget_dead_orphans()
+        if crashed := bool(self._orphans):
+            self._finish(min(self._orphans), with_mask=True)
+        return crashed
 
     def unwind_if_overdue(self) -> None:
         """Call this before each resume. The thread is lost to the program while the call lasts."""
@@ -193,22 +232,31 @@ class Errands:
             return
         tracee, now = self._tracee, time.monotonic()
         self._running_since = self._running_since or now
-        waited = now - self._running_since
-        is_due = waited >= _SECONDS_TO_FINISH or (waited >= _SECONDS_BLOCKED and self._is_blocked())
-        if is_due and not tracee.state.in_syscall:
-            notify(f"thread {tracee.tid} has not returned from gdb's call, and is taken out of it")
-            self._finish(max(self._orphans))
-        else:
-            next_look = now + _SECONDS_BLOCKED - waited % _SECONDS_BLOCKED
-            self._points.space.tracer.interrupt_at(tracee, next_look)
+        if now >= self._next_look and not tracee.state.in_syscall:
+            self._next_look = now + _SECONDS_BETWEEN_LOOKS
+            self._forget_dead_orphans()
+            is_overdue = now - self._running_since >= _SECONDS_TO_FINISH
+            if self._orphans and (is_overdue or self._is_deadlocked()):
+                notify(f"thread {tracee.tid} is stuck in gdb's call, and is taken out of it")
+                self._finish(max(self._orphans), with_mask=True)
+        if self._orphans:
+            self._points.space.tracer.interrupt_at(tracee, self._next_look)
 
-    def _is_blocked(self) -> bool:
-        """A plain sleep ends by itself. A wait for a lock that this thread holds never does."""
+    def _is_deadlocked(self) -> bool:
+        """It waits for a lock that no other thread can release, as `malloc` in `malloc` does."""
         call = usage.blocked_call(self._tracee)
-        return call is not None and "sleep" not in call.name and call.name != "restart_syscall"
+        if not (call and call.name.startswith("futex") and call.arguments):
+            return False
+        _, operation, _, timeout, *_ = call.arguments
+        is_endless = bool(operation & futex.PRIVATE) and not timeout
+        return is_endless and len(self._points.space.threads) == 1
 
-    def _finish(self, sp: int) -> None:
-        self._restore(self._orphans[sp][0].before)
+    def _forget_dead_orphans(self) -> None:
+        for sp in [sp for sp, (call, _) in self._orphans.items() if not self._is_live(call)]:
+            self._points.table.withdraw(self._orphans.pop(sp)[1])
+
+    def _finish(self, sp: int, with_mask: bool) -> None:
+        self._restore(self._orphans[sp][0].before, with_mask)
         for inner in [each for each in self._orphans if each <= sp]:
             self._points.table.withdraw(self._orphans.pop(inner)[1])
 
@@ -221,10 +269,13 @@ class Errands:
         if (info := self._tracee.signals.received) is None:
             return False
         number = siginfo.number_of(info)
-        return number == SIGABRT or (siginfo.is_fault(info) and number != SIGTRAP)
+        return number == SIGABRT or (siginfo.is_fault(info) and number in _CRASHES)
 
-    def _restore(self, snapshot: _Snapshot) -> None:
+    def _restore(self, snapshot: _Snapshot, with_mask: bool = False) -> None:
+        """A function that is cut off cannot unblock the signals that it has blocked."""
         tracee, info = self._tracee, snapshot.signal
+        if with_mask:
+            ptrace.set_sigmask(tracee.tid, snapshot.mask)
         tracee.registers.restore_all(snapshot.regsets)
         tracee.signals.replace_received(None)
         if info and not siginfo.is_fault(info) and siginfo.number_of(info) != SIGINT:

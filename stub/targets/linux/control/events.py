@@ -34,6 +34,7 @@ class Events:
             Reason.BRANCH_INTO_JUMP: _on_branch_into_jump,
             Reason.PROGRAMS_TRAP: self._on_programs_trap,
             Reason.COPIED_TRAP: _on_copied_trap,
+            Reason.COPIED_JUMP: _on_copied_jump,
             Reason.PAD_CONDITION: _on_pad_condition,
             Reason.GUARD_FAULT: _on_guard_fault,
             Reason.UNEXECUTABLE_BREAKPOINT: self._on_unexecutable_breakpoint,
@@ -75,7 +76,7 @@ class Events:
         signals = thread.tracee.signals
         if seen.number == SIGSEGV:
             thread.points.accesses.note_programs_fault(siginfo.fault_address(seen.info))
-        if thread.errands.unwind_if_crashed():
+        if thread.errands.unwind_if_crashed(seen.number):
             return []
         thread.restarts.restart_if_failed()
         stops = _overtaken_hits(thread)
@@ -173,8 +174,14 @@ def _on_trap(thread: LinuxThread, seen: Observation) -> list[Stop]:
 
 def _on_copied_trap(thread: LinuxThread, seen: Observation) -> list[Stop]:
     stops = _on_trap(thread, seen)
-    thread.points.remove_copied_trap()
+    thread.process.space_points.installer.copied.repair_at(thread.tracee.registers.pc)
     return stops
+
+
+def _on_copied_jump(thread: LinuxThread, seen: Observation) -> list[Stop]:
+    origin = thread.process.space_points.installer.copied.origin_of_wild_jump(seen.pc)
+    thread.tracee.registers.set_pc(origin or seen.pc)
+    return _on_copied_trap(thread, seen)
 
 
 def _on_branch_into_jump(thread: LinuxThread, seen: Observation) -> list[Stop]:
@@ -204,6 +211,8 @@ def _observe_signal(thread: LinuxThread, number: int) -> Observation:
         # a SIGSEGV that was pending, so keep that one for the program and make up the fault.
         tracee.signals.deliver(SIGSEGV)
         address = thread.points.accesses.guess_fault_address()
+        info = siginfo.make(SIGSEGV, siginfo.SEGV_ACCERR, address)
+    elif number == SIGSEGV and (address := thread.points.accesses.guarded_argument()):
         info = siginfo.make(SIGSEGV, siginfo.SEGV_ACCERR, address)
     code, pc = siginfo.number_and_code(info)[1], tracee.registers.pc
     return Observation(tracee.state, number, code, info, pc, was_testing, tracee.triggers.by_ptrace)

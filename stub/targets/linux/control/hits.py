@@ -7,6 +7,7 @@ from stub.targets.api.stops import BreakpointHit, Stepped, Stop, WatchHit, Watch
 from stub.targets.arch.triggers import Trigger, TriggerKind
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.points.watches import Hit
+from stub.targets.linux.tracee import State
 
 Handler = Callable[[LinuxThread], list[Stop]]
 # This has a handler run for a stopped thread after every status that has already arrived.
@@ -41,13 +42,14 @@ def on_hits(thread: LinuxThread, hits: list[Hit], fired: Sequence[Trigger] = ())
 
 
 def on_earlier_changes(defer: Defer, thread: LinuxThread) -> list[Stop]:
-    """Watched memory has changed before the thread's call. First see if another thread did it."""
+    """Watched memory has changed before the thread could. First see if another thread did it."""
     points = thread.process.space_points
     if points.space.in_user_code():
         points.space.stop_user_code()
         defer(thread, partial(on_earlier_changes, defer))
         return []
-    if stops := on_hits(thread, thread.points.syscall.earlier_hits()):
+    stops = on_hits(thread, thread.points.earlier_hits())
+    if stops and thread.tracee.state is State.SYSCALL_ENTRY:
         points.injector.put_off_syscall(thread.tracee)
     return stops
 

@@ -117,7 +117,14 @@ class LinuxProcess:
         if self.space.running() and not self.space_points.monitor.follows_all:
             with suppress(TargetError):  # It is exiting.
                 if self.signal_actions.has_missed_change(self._live_tid()):
-                    self.space.stop_free_runners()
+                    self._stop_unless_transferring()
+
+    def _stop_unless_transferring(self) -> None:
+        """A stop would end a `write` after part of its bytes."""
+        calls = (each.syscall.in_progress().operation for each in self.space.running())
+        if not any(name.startswith(("write", "send", "recv")) for name in calls):
+            self.signal_actions.note_missed_change()
+            self.space.stop_free_runners()
 
     def point_reports(self) -> Sequence[PointReport]:
         triggers = [tracee.triggers for tracee in self._tracees()]

@@ -1,5 +1,6 @@
 """Resumes stopped threads: puts the points in place, plans each resume, and carries that out."""
 
+import time
 from collections.abc import Collection, Sequence
 from functools import partial
 from signal import SIGSEGV, SIGTRAP
@@ -16,6 +17,8 @@ from stub.targets.linux.tracee.signals import STOP_SIGNALS
 from stub.targets.spans import span
 
 _ENTER_HANDLER, _STEP_TO_TRAPS, _ENTRY = Mode.ENTER_HANDLER, Mode.STEP_TO_TRAPS, State.SYSCALL_ENTRY
+# A signal for which the kernel's queue has no room is tried again after so long.
+_SECONDS_FOR_ROOM = 0.01
 
 
 def resume_threads(threads: Sequence[LinuxThread], defer: hits.Defer) -> bool:
@@ -58,7 +61,7 @@ def _resume(thread: LinuxThread, asked_to_step: bool, defer: hits.Defer) -> None
     try:
         if supervised and _hits_ahead(thread, defer):
             return
-        if follows_all and tracee.state is _ENTRY and points.syscall.earlier_changes():
+        if (supervised or (follows_all and tracee.state is _ENTRY)) and points.earlier_changes():
             defer(thread, partial(hits.on_earlier_changes, defer))
             return
         if follows_all:
@@ -129,6 +132,10 @@ def _carry_out(thread: LinuxThread, plan: Plan, defer: hits.Defer) -> None:
 
 def _take_signal(thread: LinuxThread) -> int:
     number = thread.tracee.take_signal()
+    if thread.tracee.signals.owed:
+        thread.process.space.tracer.interrupt_at(
+            thread.tracee, time.monotonic() + _SECONDS_FOR_ROOM
+        )
     thread.process.signal_actions.note_delivery(number)
     thread.points.note_delivery(number)
     if number in STOP_SIGNALS:

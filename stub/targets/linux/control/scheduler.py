@@ -186,12 +186,15 @@ class Scheduler:
             with suppress(ThreadGone):
                 self._wind_up(process, was_asked)
                 self._take_points_out(process)
+            for thread in self._live_threads(process):
+                with suppress(ThreadGone):
+                    detaching.return_signals(thread, self._policy)
         except TargetError as error:
             kind = CallUnfinished if isinstance(error, CallUnfinished) else TargetError
             raise kind(f"process {process.pid} stays attached: {error}") from None
         for thread in self._live_threads(process):
             with suppress(ThreadGone):
-                detaching.detach_thread(thread, self._policy)
+                detaching.detach_thread(thread.tracee)
         if parent := self._inferiors.vfork_parent_of(process):
             self.make_ready([parent])
         self._inferiors.forget_process(process)

@@ -89,8 +89,8 @@ class LinuxThread:
         return procfs.name_and_core(self.id.tid)
 
     def own_tid(self) -> int:
-        with suppress(TargetError, KeyError):  # It has exited, or the kernel has no namespaces.
-            return int(procfs.status(self.id.tid)[b"NSpid"].split()[-1])
+        with suppress(TargetError):  # It has exited.
+            return procfs.own_tid(self.id.tid)
         return self.id.tid
 
     def blocked_call(self) -> BlockedCall | None:

@@ -7,7 +7,7 @@ ourselves. In the second case each kind of call is first tried in a child of our
 import os
 import resource
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
@@ -22,10 +22,12 @@ _STRICT = b"1"
 _CAP_SYS_ADMIN = 1 << 21
 # A filter may well go by this argument of these calls.
 _TELLING_ARGUMENT = {"mmap": 2, "mprotect": 2, "madvise": 2, "clone": 0}
+_FILTERED = "the program's seccomp filter might kill it for a call of ours"
+_DISPATCHED = "the program's syscall user dispatch could not be restored after a call of ours"
 
 
 class CallFailed(TargetError):
-    pass
+    """A call of ours in the process has failed, or was not made because it is not safe."""
 
 
 def _filters(status: dict[bytes, bytes]) -> int:
@@ -55,7 +57,10 @@ def _container_filters() -> int:
 
 
 def _has_unknown_filter(tracee: Tracee) -> bool:
-    status = procfs.status(tracee.tid)
+    try:
+        status = procfs.status(tracee.tid)
+    except TargetError:  # It has gone.
+        return False
     if not (filters := _filters(status)):
         return False
     known = _container_filters() if tracee.attached else _own_filters()
@@ -68,26 +73,33 @@ class _Verdict(NamedTuple):
     refusal: str
 
 
-def _judge(tracee: Tracee) -> _Verdict:
-    verdict = _Verdict(_has_unknown_filter(tracee), ptrace.get_dispatch(tracee.tid), "")
-    refusal = "the program's seccomp filter might kill it for a call of ours"
+def _can_suspend(tracee: Tracee) -> bool:
+    """That depends only on our own rights."""
     try:
-        if verdict.has_filter:
-            tracee.set_options(ptrace.SUSPEND_SECCOMP)
-            tracee.set_options()
-        refusal = "the program's syscall user dispatch could not be restored after a call of ours"
-        if verdict.dispatch.mode:
-            ptrace.set_dispatch(tracee.tid, verdict.dispatch)
+        tracee.set_options(ptrace.SUSPEND_SECCOMP)
     except ptrace.PtraceFailed:
-        return verdict._replace(refusal=refusal)
-    return verdict
+        return False
+    tracee.set_options()
+    return True
+
+
+def _judge(tracee: Tracee) -> _Verdict:
+    has_filter, dispatch = _has_unknown_filter(tracee), ptrace.get_dispatch(tracee.tid)
+    if has_filter and not _can_suspend(tracee):
+        return _Verdict(has_filter, dispatch, _FILTERED)
+    try:
+        if dispatch.mode:
+            ptrace.set_dispatch(tracee.tid, dispatch)
+    except ptrace.PtraceFailed:
+        return _Verdict(has_filter, dispatch, _DISPATCHED)
+    return _Verdict(has_filter, dispatch, "")
 
 
 class Confinement:
-    """Every thread that is asked about must be stopped."""
-
     def __init__(self) -> None:
         self._verdicts: WeakKeyDictionary[Tracee, _Verdict] = WeakKeyDictionary()
+        # The kernel reads these dispatch bytes at every call, and kills the thread if it cannot.
+        self.selectors: set[int] = set()
 
     def may_have_changed(self) -> None:
         """One thread can add a filter to all the others, so every verdict is dropped."""
@@ -95,17 +107,22 @@ class Confinement:
             self._verdicts.clear()
 
     def _verdict(self, tracee: Tracee) -> _Verdict:
-        return self._verdicts.get(tracee) or self._verdicts.setdefault(tracee, _judge(tracee))
+        if tracee not in self._verdicts:
+            verdict = self._verdicts[tracee] = _judge(tracee)
+            self.selectors.add(verdict.dispatch.selector)
+        return self._verdicts[tracee]
 
     def allows_calls(self, tracee: Tracee) -> bool:
         return not self._verdict(tracee).refusal
 
-    def selectors(self) -> list[int]:
-        """Return the known bytes that the kernel reads at every call, and dies if it cannot."""
-        return [each.dispatch.selector for each in self._verdicts.values() if each.dispatch.mode]
-
-    def learn_of(self, tracee: Tracee) -> None:
-        self._verdict(tracee)
+    def refusal_among(self, tracees: Collection[Tracee]) -> str:
+        """Say why some thread may make no calls. At least one must be stopped."""
+        stopped = [each for each in tracees if each.state.is_stopped]
+        if refusal := next(filter(None, (self._verdict(each).refusal for each in stopped)), ""):
+            return refusal
+        running = (each for each in tracees if each.state.is_running)
+        is_filtered = any(map(_has_unknown_filter, running))
+        return _FILTERED if is_filtered and not _can_suspend(stopped[0]) else ""
 
     @contextmanager
     def lifted(self, tracee: Tracee) -> Iterator[None]:

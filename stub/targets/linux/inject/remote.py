@@ -124,6 +124,9 @@ class Scratch:
     def mapped(self) -> list[range]:
         return [span(address, size) for address, size in self._sizes.items()]
 
+    def in_use(self) -> list[range]:
+        return [each for each in self.mapped() if each.start not in self.free]
+
     def give_back(self, address: int) -> None:
         self.free.append(address)
 

@@ -83,9 +83,11 @@ class SignalActions:
     def has_missed_change(self, tid: int) -> bool:
         """Whether a program that runs unobserved has got a SIGTRAP action since the last look."""
         ignored, caught = procfs.signal_sets(tid)
-        is_new = bool((ignored | caught) & bit(SIGTRAP)) and not self.has_sigtrap_action
-        self.has_sigtrap_action = self.has_sigtrap_action or is_new
-        return is_new and SIGTRAP not in self._saved
+        is_known = self.has_sigtrap_action or SIGTRAP in self._saved
+        return bool((ignored | caught) & bit(SIGTRAP)) and not is_known
+
+    def note_missed_change(self) -> None:
+        self.has_sigtrap_action, self._next_look = True, 0.0
 
     def begin_unobserved_run(self) -> bool:
         """Return whether it is time to `look` first."""

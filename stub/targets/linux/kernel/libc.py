@@ -12,6 +12,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 # A void pointer takes an int or bytes, and converts either quickly.
 _SYSCALL = ctypes.CFUNCTYPE(ctypes.c_long, *[ctypes.c_void_p] * 7, use_errno=True)
 _syscall = _SYSCALL(("syscall", _libc))
+_KCMP_VM = 1
 _UNUSED = (0,) * 6
 
 
@@ -33,6 +34,14 @@ def is_thread_of(pid: int, tid: int) -> bool:
     except OSError as error:
         return error.errno != errno.ESRCH
     return True
+
+
+def share_memory(first: int, second: int) -> bool:
+    """False too if the kernel will not tell."""
+    try:
+        return syscall("kcmp", first, second, _KCMP_VM) == 0
+    except OSError:
+        return False
 
 
 def robust_list(tid: int) -> int:

@@ -48,6 +48,11 @@ def status(tid: int) -> dict[bytes, bytes]:
     return {name: value.strip() for name, _, value in rows}
 
 
+def own_tid(tid: int) -> int:
+    """Return the id as the thread knows it, which differs in a PID namespace."""
+    return int(status(tid).get(b"NSpid", b"%d" % tid).split()[-1])
+
+
 def data_limit(tid: int) -> int | None:
     """Return the soft RLIMIT_DATA, which `prlimit` would not show for another user's process."""
     found = re.search(rb"Max data size +(\d+)", read(tid, "limits"))
@@ -142,12 +147,12 @@ def mapping_flags(tid: int, address: int) -> list[bytes]:
     return next((e[3].split() for e in entries if int(e[1], 16) <= address < int(e[2], 16)), [])
 
 
-def has_own_copy(tid: int, address: int) -> bool:
-    """Whether a page of a private mapping has been cut off from its file. If denied, say so."""
+def follows_file(tid: int, address: int) -> bool:
+    """Whether a page of a private mapping is known to have no copy of its own yet."""
     with suppress(OSError), FileIO(f"/proc/{tid}/pagemap") as file:
         entry = int.from_bytes(os.pread(file.fileno(), 8, address // PAGE * 8), "little")
-        return bool(entry & _PAGE_PRESENT_OR_SWAPPED) and not entry & _PAGE_OF_FILE
-    return True
+        return bool(entry & _PAGE_OF_FILE) or not entry & _PAGE_PRESENT_OR_SWAPPED
+    return False
 
 
 class Maps:

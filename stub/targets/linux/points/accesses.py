@@ -60,8 +60,7 @@ class AccessTracker:
         self._expected = self._decode()
         claims = [Claim(span(tracee.registers.pc, tracee.arch.instructions.max_length), PROT_EXEC)]
         if self._expected is None:
-            closed = self._installer.space.closed_guards
-            return claims + [Claim(bounds(each), UPDATES) for each in guards if each not in closed]
+            return claims + [Claim(each, UPDATES) for each in self._opened()]
         for address, length, reads, writes in self._expected:
             rights = (PROT_READ if reads else 0) | (PROT_WRITE if writes else 0)
             claims.append(Claim(span(address, length), rights))
@@ -86,6 +85,29 @@ class AccessTracker:
             # This load-exclusive is stepped together with its store.
             return [access._replace(writes=True) for access in accesses]
         return accesses
+
+    def writes_ahead(self) -> list[range]:
+        """Return the bytes under guards that the next step will be compared on."""
+        if self._expected is None:
+            written = self._opened()
+        else:
+            written = [span(each.address, each.length) for each in self._expected if each.writes]
+        touched = ((r, each) for each in written for r in self._watches.touching(each))
+        return [
+            common(record.span, each) for record, each in touched if not record.service.triggers
+        ]
+
+    def _opened(self) -> list[range]:
+        closed = self._installer.space.closed_guards
+        return [bounds(each) for each in self._installer.layout.guards if each not in closed]
+
+    def guarded_argument(self) -> int:
+        """The kernel runs x86's vsyscall page itself, and sends a bare SIGSEGV if that fails."""
+        tracee, guards = self._tracee, self._installer.layout.guards
+        if not guards or tracee.registers.pc < tracee.arch.user_limit:
+            return 0
+        pointers = map(tracee.registers.get, tracee.arch.linkage.arguments[:2])
+        return next((p for p in pointers if holding(guards, p) and p not in self._faults), 0)
 
     def hits_ahead(self) -> list[Hit]:
         return self._watches.before(self._expected or ())
@@ -142,7 +164,9 @@ class AccessTracker:
         guard = holding(self._installer.layout.guards, addresses.start)
         if not guard or addresses.stop > guard.end or not guard.protection & PROT_WRITE:
             return False
-        if common(addresses, self._tracee.rseq.registration().area):
+        # A step sees a critical section begin, and finds a change that someone else has made.
+        is_rseq = common(addresses, self._tracee.rseq.registration().area)
+        if is_rseq or self._watches.have_changed(addresses):
             return False
         # Our write need not be atomic, so no other thread may be looking.
         if any(not each.state.in_syscall for each in self._installer.space.tracer.running):
@@ -163,8 +187,7 @@ class AccessTracker:
 
     def _hits_of_unknown(self) -> list[Hit]:
         """Code whose addresses we cannot compute may have touched any guard that was open."""
-        closed = self._installer.space.closed_guards
-        opened = [bounds(each) for each in self._installer.layout.guards if each not in closed]
+        opened = self._opened()
         guarded = [each for each in self._installer.table.watches if not each.service.triggers]
         hits = self._watches.changes(opened, among=guarded)
         reads = self._watches.after([Access(each.start, len(each), True, False) for each in opened])

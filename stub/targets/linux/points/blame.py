@@ -1,14 +1,16 @@
 """Says who has changed watched memory, where that was not the thread which reports it."""
 
+from itertools import count
 from mmap import PROT_WRITE
 
 from stub.diagnostics import notify
+from stub.targets.linux.kernel import procfs
+from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.record import Record
-from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.syscalls.background import BackgroundUsers
-from stub.targets.linux.tracee import AddressSpace, Call
-from stub.targets.spans import overlapping
+from stub.targets.linux.tracee import Call, Tracee
+from stub.targets.spans import overlapping, subtract
 
 # A larger watchpoint is compared only before a call that could otherwise get the blame.
 _COMPARED_AT_EVERY_CALL = 1 << 16
@@ -16,11 +18,11 @@ _MAKES_MAPPINGS = ("mmap", "mmap2", "mremap", "brk", "shmat")
 
 
 class Blame:
-    def __init__(
-        self, space: AddressSpace, table: PointTable, watches: Watches, background: BackgroundUsers
-    ) -> None:
-        self._space = space
-        self._table = table
+    def __init__(self, installer: Installer, watches: Watches, background: BackgroundUsers) -> None:
+        self._space = installer.space
+        self._table = installer.table
+        self._claims = installer.claims
+        self._turns = count()
         self._watches = watches
         self._background = background
         self._shared: set[Record] | None = None
@@ -42,29 +44,43 @@ class Blame:
                     self._shared.add(record)
         return self._shared
 
-    def open_to_others(self) -> list[range]:
-        """Return the watched memory that can change at any time, whatever the threads do."""
-        records = (
-            self._table.watches if self._background.are_present() else self._in_shared_memory()
-        )
-        return [each.span for each in records if each.point.length <= _COMPARED_AT_EVERY_CALL]
+    def due_for_comparing(self) -> list[range]:
+        """Others can change shared memory at any time. Private watchpoints take it in turns."""
+        small = [r for r in self._table.watches if r.point.length <= _COMPARED_AT_EVERY_CALL]
+        if not small or self._background.are_present():
+            return [record.span for record in small]
+        in_turn, shared = small[next(self._turns) % len(small)], self._in_shared_memory()
+        return [record.span for record in small if record is in_turn or record in shared]
+
+    def unexplained(
+        self, tracee: Tracee, spans: list[range], only_exact: bool = False
+    ) -> list[range]:
+        """Return where watched bytes differ, unless a call in another thread may be the cause.
+
+        A call that might write anywhere can sleep for ever, and must not hide all changes so long.
+        """
+        if not (changed := list(filter(self._watches.have_changed, spans))):
+            return []
+        for other, footprint in self._claims.of_calls():
+            is_suspect = footprint.is_exact or not (only_exact or procfs.is_asleep(other.tid))
+            for theirs in footprint.written() if is_suspect and other is not tracee else ():
+                changed = subtract(changed, [theirs])
+        return list(filter(self._watches.have_changed, changed))
 
     def _other_writers(self, record: Record) -> str:
-        in_background = ["asynchronous I/O"] if self._background.are_present() else []
-        return " or ".join(
-            ["another process"] * (record in self._in_shared_memory()) + in_background
+        shared = (
+            ["another process", "another mapping"] if record in self._in_shared_memory() else []
         )
+        return " or ".join(shared + ["asynchronous I/O"] * self._background.are_present())
 
     def on_others(self, spans: list[range]) -> list[Hit]:
-        """Return the hits among changes that were there before the thread's call began."""
+        """Return the hits among changes that were there before the thread's call or step."""
         unmapped = {record for record in self._table.watches if not record.was_all_mapped}
         hits = self._watches.changes(spans)
         for record, address in hits:
             writer = self._other_writers(record) or "another process"
             writer = "a new mapping" if record in unmapped else writer
-            notify(
-                f"the watched memory at {address:#x} was changed by {writer}, not by this thread"
-            )
+            notify(f"the watched memory at {address:#x} was changed earlier, by {writer}")
         return hits
 
     def on_call(self, call: Call, is_exact: bool, spans: list[range]) -> list[Hit]:

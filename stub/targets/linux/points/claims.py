@@ -31,8 +31,8 @@ class Claims:
         self.obstacles: dict[Tracee, Obstacles] = {}
         # This counts the changes to `obstacles` and to the layout.
         self.version = 0
-        # These threads are in calls that need all of our memory out of the way.
-        self.evicting: set[Tracee] = set()
+        # These threads are in calls that need our memory out of the way.
+        self.evicting: dict[Tracee, tuple[range, ...]] = {}
 
     def use_layout(self, layout: Layout) -> None:
         self._layout = layout
@@ -45,7 +45,7 @@ class Claims:
         if footprint.claims:
             self._held[tracee] = footprint
             if footprint.evicts:
-                self.evicting.add(tracee)
+                self.evicting[tracee] = footprint.evicts
             obstacles = self.obstacles_to(footprint.claims)
             if obstacles.guards or obstacles.patches:
                 self.obstacles[tracee] = obstacles
@@ -54,17 +54,12 @@ class Claims:
     def of(self, tracee: Tracee) -> Sequence[Claim]:
         return self._held[tracee].claims if tracee in self._held else ()
 
-    def written_by_calls(self, other_than: Tracee, only_exact: bool) -> list[range]:
-        """Return what the calls that are under way in other threads may be changing."""
-        callers = (t for t in self._held if t is not other_than and t.state.in_syscall)
-        footprints = (
-            f for f in map(self._held.__getitem__, callers) if f.is_exact or not only_exact
-        )
-        return [addresses for each in footprints for addresses in each.written()]
+    def of_calls(self) -> list[tuple[Tracee, Footprint]]:
+        return [(tracee, each) for tracee, each in self._held.items() if tracee.state.in_syscall]
 
     def release(self, tracee: Tracee) -> None:
         if self._held.pop(tracee, None):
-            self.evicting.discard(tracee)
+            self.evicting.pop(tracee, None)
             if self.obstacles.pop(tracee, None):
                 self.version += 1
 

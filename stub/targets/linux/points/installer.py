@@ -15,8 +15,8 @@ from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.options import Options
 from stub.targets.linux.points import claims, pads
 from stub.targets.linux.points.arena import Arena
-from stub.targets.linux.points.guards import Guards
-from stub.targets.linux.points.hazards import Hazards
+from stub.targets.linux.points.copied import CopiedCode
+from stub.targets.linux.points.guarding.guards import Guards
 from stub.targets.linux.points.layout import Layout, Patch, lay_out
 from stub.targets.linux.points.record import Record
 from stub.targets.linux.points.sections import CriticalSections
@@ -35,8 +35,9 @@ class Installer:
         self.space = injector.space
         self.table = table
         self.options = options
+        self.copied = CopiedCode(self.space)
         self.sections = CriticalSections(self.space)
-        self.guards = Guards(injector, Hazards(injector, background, self.sections))
+        self.guards = Guards(injector, background, self.sections)
         self.claims = claims.Claims(arena := Arena())
         self.pads = pads.Pads(injector, arena, self.sections, self.claims.evicting)
         self.layout = Layout()
@@ -50,8 +51,6 @@ class Installer:
         self._applied_version = self.claims.version
         self._pads_are_due = False
         self._unwritable: set[int] = set()
-        # These guards are no longer wanted, but would not open. They are served like the others.
-        self._stuck: set[Guard] = set()
         self._live_patches: list[range] | None = None
 
     # What others tell the installer
@@ -69,7 +68,8 @@ class Installer:
         self.space.mappings_changed()
         for addresses in spans:
             self.is_stale = self.sections.forget(addresses) or self.is_stale
-            self.space.remove_copies(self.space.traps.copies_in_place(addresses))
+            self.copied.repair_in_place(addresses)
+            self.guards.note_remap(addresses)
         served = (pages(record.span) for record in self.table.in_software)
         if self.layout.incomplete or any(common(a, b) for a in served for b in spans):
             self.is_stale = True
@@ -116,14 +116,14 @@ class Installer:
                 self._pads_are_due = self._pads_are_due or isinstance(refusal, pads.NotYet)
         table.commit()
         records = filter(self._is_reachable, table.in_software)
-        self._stuck &= space.closed_guards
+        stuck = self.guards.stuck()
         self.layout, mechanisms = lay_out(
             records,
             space.regions,
             space.arch.trap,
             self._unwritable,
             self.options.rewrites,
-            self._stuck,
+            stuck,
         )
         table.note_layout(mechanisms)
         self.guards.use_layout(self.layout.guards)
@@ -175,7 +175,7 @@ class Installer:
             return False
         self._open_or_keep(to_open)
         self._close(to_close)
-        self.guards.note_users(self.claims.obstacles)
+        self.guards.locks.note_users(self.claims.obstacles)
         self._change_patches(to_lift, to_plant)
         all_planted = len(space.traps.planted) == len(self.layout.patches)
         self.exposed = not (all_planted and closed.issuperset(self.layout.guards))
@@ -194,12 +194,12 @@ class Installer:
         space = self.space
         lifts_jump = any(space.traps.planted[a].code != space.arch.trap for a in to_lift)
         # A running thread could fetch half of a jump, or store where a new guard needs a write.
-        if lifts_jump or any(p.pad for p in to_plant) or not self.guards.are_known(to_close):
+        if lifts_jump or any(p.pad for p in to_plant) or not self.guards.are_prepared(to_close):
             space.stop_user_code()
         elif to_open or to_close or self.claims.obstacles:
             space.stop_free_runners()
         if to_close:
-            space.tracer.pause(self.guards.threads_with_rseq_under(to_close))
+            space.tracer.pause(self.guards.rseq.threads_under(to_close))
 
     def _open(self, to_open: set[Guard]) -> None:
         if to_open and not to_open.issubset(self.layout.guards):
@@ -216,8 +216,8 @@ class Installer:
             if not left.isdisjoint(self.layout.guards):
                 raise  # A thread cannot go on without it.
             notify(str(error))
-            self._stuck |= left
-        self.is_stale = self.is_stale or not self._stuck.isdisjoint(to_open)
+            self.guards.keep(left)
+        self.is_stale = self.is_stale or self.guards.were_stuck(to_open)
 
     def _close(self, to_close: set[Guard]) -> None:
         self.guards.close(to_close)
@@ -261,10 +261,16 @@ class Installer:
 
     def evict(self) -> bool:
         """Unmap our memory, with the layout applied. Return False if threads had to be paused."""
-        space = self.space
-        if not (self.holds_memory() or any(each.rseq.suspended for each in space.threads)):
+        space, scratch = self.space, self.injector.scratch
+        without_rseq = self.guards.rseq.without_area()
+        spans = [each for evicted in self.claims.evicting.values() for each in evicted]
+        # A sleeper is woken only if its copies are in the way, since that can cut a transfer short.
+        if any(common(a, b) for a in scratch.in_use() for b in spans):
+            space.tracer.pause(space.running())
+        elif self.pads.arena.mapped or scratch.free or without_rseq:
+            space.tracer.pause({*space.in_user_code(), *without_rseq})
+        else:
             return True
-        space.tracer.pause(space.running())  # Sleepers too, for they may be using copies.
         if space.tracer.statuses:
             return False
         self.is_stale = self.is_stale or bool(self.pads.arena.mapped)
@@ -274,7 +280,7 @@ class Installer:
     def _tidy(self) -> None:
         for tracee in self.space.threads:
             if tracee.state.is_stopped:
-                self.guards.restore_rseq(tracee)
+                self.guards.rseq.restore(tracee)
         self.injector.unmap_scratch()
         self.pads.unmap()
 
@@ -285,7 +291,9 @@ class Installer:
         """
         space, self.is_stale = self.space, True
         problems = [problem for a in list(space.traps.planted) if (problem := self._try_lift(a))]
-        space.remove_copies(space.traps.copies_in_place(EVERYWHERE))
+        self.copied.repair_in_place()
+        if self.table.has_had_traps:
+            self.copied.repair_all_code()
         self._open(set(space.closed_guards))
         problems += [f"no thread can open {guard.describe()}" for guard in space.closed_guards]
         if problems:

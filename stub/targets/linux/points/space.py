@@ -28,7 +28,7 @@ class SpacePoints:
         self.table = PointTable(space, options)
         self.installer = Installer(self.injector, self.table, self.monitor.background, options)
         self.watches = Watches(space, self.table)
-        self._blame = Blame(space, self.table, self.watches, self.monitor.background)
+        self._blame = Blame(self.installer, self.watches, self.monitor.background)
         self._protects_sigtrap_action = False
 
     def add_thread(self, tracee: Tracee) -> ThreadPoints:
@@ -52,6 +52,7 @@ class SpacePoints:
 
     def after_syscall(self, tracee: Tracee, call: Call) -> None:
         monitor = self.monitor
+        self.space.descriptors.note_call(tracee, call)
         if monitor.after_syscall(call) | monitor.background.note_call(tracee, call):
             self.installer.note_new_facts()
 

@@ -12,7 +12,7 @@ from stub.targets.linux.syscalls.copies import BufferCopies, copy_buffers
 from stub.targets.linux.syscalls.footprint import EVERY_GUARD, EVICTION, MAPPING_CALLS, Footprint
 from stub.targets.linux.tracee import Call, Tracee
 from stub.targets.linux.tracee.syscall import ERESTARTNOINTR
-from stub.targets.spans import span, subtract
+from stub.targets.spans import span
 
 _LACK_OF_ROOM = (-errno.ENOMEM, -errno.EEXIST, -errno.EAGAIN)
 
@@ -33,6 +33,8 @@ class SyscallTracker:
         self._blame = blame
         self._flight: _InFlight | None = None
         self._has_begun = False
+        # What is compared at this entry. It stays the same while other threads are heard from.
+        self._suspected: list[range] = []
         # The latest call that was cut short, which `restart_syscall` would go on with.
         self._interrupted: Call | None = None
         # This call has failed for lack of room, and is made again with nothing of ours mapped.
@@ -65,8 +67,10 @@ class SyscallTracker:
 
     def _with_room(self, call: Call, found: Footprint) -> Footprint:
         installer = self._installer
-        if call == self._crowded_out or found.evicts or installer.holds_memory(found.remapped()):
+        if call == self._crowded_out or found.evicts:
             return EVICTION
+        if installer.holds_memory(found.remapped()):
+            return EVICTION._replace(evicts=tuple(found.remapped()))
         if installer.layout.guards and installer.guards.depend_on_mappings():
             return found._replace(claims=found.claims + EVERY_GUARD.claims)
         return found
@@ -91,22 +95,12 @@ class SyscallTracker:
         is_wanted = installer.options.kernel_writes or installer.layout.guards
         return bool(installer.table.watches and is_wanted)
 
-    def _unexplained(self, spans: list[range], only_exact: bool) -> list[range]:
-        """Return where watched bytes differ, unless another thread's call may be the cause."""
-        if changed := list(filter(self._watches.have_changed, spans)):
-            for theirs in self._installer.claims.written_by_calls(self._tracee, only_exact):
-                changed = subtract(changed, [theirs])
-        return list(filter(self._watches.have_changed, changed))
-
     def earlier_changes(self) -> list[range]:
         """At a call's entry, find the changes that are there already, and so are not its doing."""
         if not (self._flight and self._compares()):
             return []
-        spans = self._written(self._flight) + self._blame.open_to_others()
-        return self._unexplained(spans, only_exact=False)
-
-    def earlier_hits(self) -> list[Hit]:
-        return self._blame.on_others(self.earlier_changes())
+        self._suspected = self._suspected or self._blame.due_for_comparing()
+        return self._blame.unexplained(self._tracee, self._written(self._flight) + self._suspected)
 
     def _written(self, flight: _InFlight) -> list[range]:
         through_file = footprint.written_by_file(self._installer.space, self._tracee, flight.call)
@@ -114,9 +108,9 @@ class SyscallTracker:
 
     def begin(self) -> None:
         """The thread is about to be resumed from the call's entry."""
-        flight, self._has_begun = self._flight, True
+        flight, self._has_begun, self._suspected = self._flight, True, []
         if flight and flight.call.name == "rseq":
-            self._installer.guards.restore_rseq(self._tracee)
+            self._installer.guards.rseq.restore(self._tracee)
         if flight and flight.copies:
             flight.copies.redirect(flight.call)
 
@@ -140,7 +134,7 @@ class SyscallTracker:
             if flight.footprint.is_exact:
                 changed = list(filter(self._watches.have_changed, spans))
             else:
-                changed = self._unexplained(spans, only_exact=True)
+                changed = self._blame.unexplained(tracee, spans, only_exact=True)
             self._changes = (flight, changed) if changed else None
         return self._changes is not None
 
@@ -158,7 +152,7 @@ class SyscallTracker:
         # The program may have made code of a copy of ours.
         makes_executable = call.name.endswith("mprotect") and call.arguments[2] & PROT_EXEC
         if makes_executable and self._tracee.syscall_result() == 0:
-            installer.space.remove_copies(installer.space.traps.copies(span(*call.arguments[:2])))
+            installer.copied.repair_within(span(*call.arguments[:2]))
         return [fresh]
 
     def _met_guard_after_sleep(self, flight: _InFlight) -> bool:

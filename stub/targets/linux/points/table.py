@@ -43,6 +43,8 @@ class PointTable:
         # What every thread is to be armed with, as of the latest `commit`.
         self.triggers: tuple[Trigger, ...] = ()
         self.changed = False
+        # Some code has been changed, besides gdb's hooks, and the program may have copied it.
+        self.has_had_traps = False
 
     def insert(self, point: Point, script: Script, is_hook: Callable[[int], bool]) -> bool:
         """Return whether running threads must be stopped for the point to take effect."""
@@ -88,6 +90,7 @@ class PointTable:
 
     def inherit(self, parent: "PointTable") -> None:
         """gdb takes a forked child to have its parent's points."""
+        self.has_had_traps = parent.has_had_traps
         for original in parent.records.values():
             if original.inserted:
                 record = self.records[original.point] = original.for_child()
@@ -152,6 +155,8 @@ class PointTable:
 
     def note_layout(self, mechanisms: Mapping[Record, Mechanism]) -> None:
         for record, mechanism in mechanisms.items():
+            if mechanism is not Mechanism.GUARD and not record.location.hook:
+                self.has_had_traps = True
             if mechanism is not record.service.mechanism or record.service.why_stepped:
                 record.service = record.service._replace(mechanism=mechanism, why_stepped="")
 

@@ -23,8 +23,6 @@ from stub.targets.linux.tracee import State, Tracee
 from stub.targets.spans import holding, span
 
 _ENTRY = State.SYSCALL_ENTRY
-# A copied trap is known by what follows it, which may hold more of them.
-_COPY_LENGTH = 64
 
 
 class ThreadPoints:
@@ -35,6 +33,7 @@ class ThreadPoints:
         self._installer = installer
         self._table = installer.table
         self._watches = watches
+        self._blame = blame
         self.accesses = AccessTracker(tracee, installer, watches)
         self.syscall = SyscallTracker(tracee, installer, watches, blame)
         self.passing: int | None = None
@@ -58,17 +57,12 @@ class ThreadPoints:
         return address in self._table.breakpoints
 
     def is_copied_trap(self, address: int) -> bool:
-        space = self._installer.space
-        return any(
-            each == address
-            for each, _ in space.own_copies(space.traps.copies(span(address, _COPY_LENGTH)))
-        )
+        return self._installer.copied.holds(address)
+
+    def is_wild_jump(self, address: int) -> bool:
+        return self._installer.copied.origin_of_wild_jump(address) is not None
 
     # After a stop
-
-    def remove_copied_trap(self) -> None:
-        space = self._installer.space
-        space.remove_copies(space.traps.copies(span(self.tracee.registers.pc, _COPY_LENGTH)))
 
     def leave_pad(self) -> bool:
         """Return whether the thread was in a pad's test, where nothing it did was the program's."""
@@ -247,6 +241,15 @@ class ThreadPoints:
             return False
         return True
 
+    def earlier_changes(self) -> list[range]:
+        """Return watched memory that has changed already, for which the thread would be blamed."""
+        if self.tracee.state is _ENTRY:
+            return self.syscall.earlier_changes()
+        return self._blame.unexplained(self.tracee, self.accesses.writes_ahead())
+
+    def earlier_hits(self) -> list[Hit]:
+        return self._blame.on_others(self.earlier_changes())
+
     def is_supervised(self) -> bool:
         """Whether the thread must be stepped, with a look at each instruction before it runs."""
         return self._installer.exposed or self.accesses.decoded_steps > 0
@@ -264,7 +267,8 @@ class ThreadPoints:
         """Make the last changes before the thread is resumed. Return whether it must be stepped."""
         tracee = self.tracee
         if tracee.rseq.suspended:
-            self._installer.guards.restore_rseq(tracee, self._installer.layout.guards)
+            guards = self._installer.guards
+            guards.rseq.restore(tracee, guards.that_may_close(self._installer.layout.guards))
         self.accesses.on_resume()
         if self._detour:
             tracee.registers.set_pc(self._detour)

@@ -2,7 +2,6 @@
 
 import re
 
-from stub.targets.linux.kernel import procfs
 from stub.targets.linux.tracee import AddressSpace, Call, Tracee
 
 # These go through the page tables at any time, so a guard would make their work fail.
@@ -13,7 +12,7 @@ _OBEYING_RIGHTS = {
 }
 # AIO pins its pages during `io_submit`, and then writes to them whatever their rights.
 _AIO_RING = b"/[aio]"
-_REGISTERED_RING = 1 << 4
+_REGISTERED_RING, _REGISTERED_ONLY = 1 << 4, 1 << 15
 
 
 class BackgroundUsers:
@@ -31,13 +30,13 @@ class BackgroundUsers:
     def note_call(self, tracee: Tracee, call: Call) -> bool:
         """A call has ended. Return whether that may have changed the answers."""
         name, before = call.name, self._paths
-        if name == "io_uring_enter" and call.arguments[3] & _REGISTERED_RING:
+        if _uses_hidden_ring(tracee, call):
             had_one, self._has_hidden_ring = self._has_hidden_ring, True
             return not had_one
         if before is None:
             return False
         if name in ("ioctl", "io_uring_enter"):  # The descriptor may have come from anywhere.
-            path = procfs.descriptor_path(tracee.tid, call.arguments[0]) or b""
+            path = self._space.descriptors.path(tracee.tid, call.arguments[0])
             has_changed = _is_telling(path) and path not in before
         elif name in ("close", "munmap"):
             has_changed = call.arguments[0] in self._places
@@ -59,13 +58,17 @@ class BackgroundUsers:
 
     def _telling_paths(self) -> set[bytes]:
         if self._paths is None:
-            tid = self._space.live_tid()
-            descriptors = procfs.numbered_entries(f"/proc/{tid}/fd")
-            paths = {each: procfs.descriptor_path(tid, each) or b"" for each in descriptors}
+            paths = self._space.descriptors.paths(self._space.live_tid())
             paths.update((region.start, region.path) for region in self._space.actual_regions())
             self._places = {place for place, path in paths.items() if _is_telling(path)}
             self._paths = {paths[place] for place in self._places}
         return self._paths
+
+
+def _uses_hidden_ring(tracee: Tracee, call: Call) -> bool:
+    if call.name == "io_uring_setup":
+        return bool(tracee.read_words(call.arguments[1], 3, 4)[2] & _REGISTERED_ONLY)
+    return call.name == "io_uring_enter" and bool(call.arguments[3] & _REGISTERED_RING)
 
 
 def _is_telling(path: bytes) -> bool:

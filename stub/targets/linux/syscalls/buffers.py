@@ -26,8 +26,8 @@ class Buffer(NamedTuple):
     claim: Claim
     argument: int | None
     stored_at: int | None = None
-    # The call fills such buffers in order, and returns how many bytes it has put in them.
-    counted: bool = False
+    # The call fills such buffers in order, with so many bytes for each unit of its result.
+    unit: int = 0
 
 
 Buffers = tuple[Buffer, ...]
@@ -45,11 +45,16 @@ def _flat(index: int, rights: int, size: int = 1, times: int | None = None, more
     return shape
 
 
-def _counted(inner: Shape) -> Shape:
+def _counted(inner: Shape, unit: int = 1) -> Shape:
     def shape(tracee: Tracee, arguments: tuple[int, ...]) -> Iterator[Buffer]:
-        return (buffer._replace(counted=True) for buffer in inner(tracee, arguments))
+        return (buffer._replace(unit=unit) for buffer in inner(tracee, arguments))
 
     return shape
+
+
+def _events(tracee: Tracee, arguments: tuple[int, ...]) -> Iterator[Buffer]:
+    size = tracee.arch.syscalls.epoll_event_size
+    return _counted(_flat(1, UPDATES, size, times=2), size)(tracee, arguments)
 
 
 def _descriptor_set(index: int) -> Shape:
@@ -65,7 +70,7 @@ def _pieces(tracee: Tracee, address: int, count: int, rights: int) -> Iterator[B
     for index in range(0, len(words), 2):
         if words[index]:
             place = address + index * tracee.arch.word_size
-            yield Buffer(Claim(span(words[index], words[index + 1]), rights), None, place, True)
+            yield Buffer(Claim(span(words[index], words[index + 1]), rights), None, place, 1)
 
 
 def _vector(index: int, rights: int, count: int | None = None) -> Shape:
@@ -105,13 +110,13 @@ def _messages(rights: int) -> Shape:
         size, count = 8 * tracee.arch.word_size, min(arguments[2], _MOST_ENTRIES)
         yield from _flat(1, UPDATES, size * count)(tracee, arguments)
         for header in range(arguments[1], arguments[1] + size * count, size):
-            yield from (b._replace(counted=False) for b in _message_parts(tracee, header, rights))
+            yield from (b._replace(unit=0) for b in _message_parts(tracee, header, rights))
 
     return shape
 
 
 # Generous sizes do no harm: only what the kernel changes is ever copied back.
-TIME, _MASK, _ADDRESS, _SIGINFO, _USAGE, _EVENT = 16, 8, 128, 128, 144, 16
+TIME, _MASK, _ADDRESS, _SIGINFO, _USAGE = 16, 8, 128, 128, 144
 
 # These are the calls that can block or move much data, and those that touch no memory.
 _GROUPS: dict[str, tuple[Shape, ...]] = {
@@ -119,7 +124,7 @@ _GROUPS: dict[str, tuple[Shape, ...]] = {
     "write pwrite64": (_flat(1, READS, times=2),),
     "readv preadv preadv2": (_vector(1, UPDATES),),
     "writev pwritev pwritev2": (_vector(1, READS),),
-    "getrandom getcwd": (_flat(0, UPDATES, times=1),),
+    "getrandom getcwd": (_counted(_flat(0, UPDATES, times=1)),),
     "recvfrom": (
         _counted(_flat(1, UPDATES, times=2)), _flat(4, UPDATES, _ADDRESS), _flat(5, UPDATES, 4),
     ),
@@ -146,19 +151,20 @@ _GROUPS: dict[str, tuple[Shape, ...]] = {
     "pselect6 pselect6_time64": (
         *map(_descriptor_set, (1, 2, 3)), _flat(4, UPDATES, TIME), _vector(5, READS, count=1),
     ),
-    "epoll_wait": (_flat(1, UPDATES, _EVENT, times=2),),
-    "epoll_pwait": (_flat(1, UPDATES, _EVENT, times=2), _flat(4, READS, _MASK)),
+    "epoll_wait": (_events,),
+    "epoll_pwait": (_events, _flat(4, READS, _MASK)),
     "epoll_pwait2": (
-        _flat(1, UPDATES, _EVENT, times=2), _flat(3, READS, TIME), _flat(4, READS, _MASK),
+        _events, _flat(3, READS, TIME), _flat(4, READS, _MASK),
     ),
     "nanosleep": (_flat(0, READS, TIME), _flat(1, UPDATES, TIME)),
     "clock_nanosleep clock_nanosleep_time64": (_flat(2, READS, TIME), _flat(3, UPDATES, TIME)),
-    "wait4": (_flat(1, UPDATES, 4), _flat(3, UPDATES, _USAGE)),
-    "waitpid": (_flat(1, UPDATES, 4),),
+    "wait4": (_counted(_flat(1, UPDATES, 4), 4), _flat(3, UPDATES, _USAGE)),
+    "waitpid": (_counted(_flat(1, UPDATES, 4), 4),),
     "waitid": (_flat(2, UPDATES, _SIGINFO), _flat(4, UPDATES, _USAGE)),
     "rt_sigsuspend": (_flat(0, READS, _MASK),),
     "rt_sigtimedwait rt_sigtimedwait_time64": (
-        _flat(0, READS, _MASK), _flat(1, UPDATES, _SIGINFO), _flat(2, READS, TIME),
+        _flat(0, READS, _MASK), _counted(_flat(1, UPDATES, _SIGINFO), _SIGINFO),
+        _flat(2, READS, TIME),
     ),
     """alarm close close_range dup dup2 dup3 epoll_create epoll_create1 eventfd eventfd2
     fadvise64 fallocate fchdir fchmod fchown fdatasync flock fsync ftruncate getegid geteuid getgid

@@ -85,9 +85,9 @@ class BufferCopies:
         left = max(0, self._tracee.syscall_result() or 0)
         for buffer, place, before in self._copies:
             after = self._injector.space.memory.read(place, len(before))
-            if buffer.counted:
-                runs = [(0, min(left, len(after)))]
-                left -= runs[0][1]
+            if buffer.unit:
+                runs = [(0, min(left * buffer.unit, len(after)))]
+                left -= runs[0][1] // buffer.unit
             else:
                 runs = _changed_runs(before, after)
             for start, end in runs:

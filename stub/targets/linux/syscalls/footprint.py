@@ -30,8 +30,8 @@ class Footprint(NamedTuple):
     until_asleep: bool = False
     # The claims are what the call uses, and not just a guess that is sure to cover that.
     is_exact: bool = False
-    # No memory of ours may be mapped during the call.
-    evicts: bool = False
+    # Our pads and free scratch must be unmapped for the call, and within these, all of our memory.
+    evicts: tuple[range, ...] = ()
 
     def remapped(self) -> list[range]:
         return [claim.span for claim in self.claims if claim.rights & REMAPS]
@@ -44,7 +44,7 @@ NOTHING = Footprint(())
 ANYTHING = Footprint((Claim(EVERYWHERE, UPDATES),))
 EVERY_GUARD = Footprint((Claim(EVERYWHERE, ~REMAPS),))
 EVERY_MAPPING = Footprint((Claim(EVERYWHERE, REMAPS),))
-EVICTION = EVERY_MAPPING._replace(evicts=True)
+EVICTION = EVERY_MAPPING._replace(evicts=(range(0),))
 
 # These calls are brief, and point only at names or at structures that hold no addresses.
 _DIRECT = frozenset("""
@@ -171,7 +171,7 @@ _SHOWS_MEMORY = re.compile(rb"/proc/.*(maps|_rollup|/cmdline|/environ|/status|/s
 
 def footprint(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) -> Footprint:
     """`guarded` says whether the space has any guards."""
-    found = _by_file(tracee, call, guarded) or _by_call(space, tracee, call)
+    found = _by_file(space, tracee, call, guarded) or _by_call(space, tracee, call)
     if all(claim.span.start == untagged(claim.span.start) for claim in found.claims):
         return found
     # A copy would hide from the kernel a tag that it may refuse.
@@ -179,13 +179,13 @@ def footprint(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) ->
     return found._replace(claims=tuple(plain), buffers=())
 
 
-def _by_file(tracee: Tracee, call: Call, guarded: bool) -> Footprint | None:
+def _by_file(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) -> Footprint | None:
     if call.name in _WRITES:
-        path = _file(tracee, call, _WRITTEN_FILE)
+        path = _file(space, tracee, call, _WRITTEN_FILE)
         if path.startswith(b"/proc/") and path.endswith(b"/mem"):
             return EVERY_MAPPING  # A write through /proc ignores page rights.
     elif guarded and call.name in _READ_FILE:
-        path = _file(tracee, call, _READ_FILE)
+        path = _file(space, tracee, call, _READ_FILE)
         if _SHOWS_MEMORY.match(path):
             return EVERY_GUARD
     else:
@@ -222,8 +222,8 @@ def _of_buffers(call: Call, found: Buffers) -> Footprint:
     return Footprint(claims, found, is_exact=True)
 
 
-def _file(tracee: Tracee, call: Call, places: dict[str, int]) -> bytes:
-    return procfs.descriptor_path(tracee.tid, call.arguments[places[call.name]]) or b""
+def _file(space: AddressSpace, tracee: Tracee, call: Call, places: dict[str, int]) -> bytes:
+    return space.descriptors.path(tracee.tid, call.arguments[places[call.name]])
 
 
 def newly_mapped(call: Call, result: int) -> range:
@@ -234,6 +234,6 @@ def newly_mapped(call: Call, result: int) -> range:
 
 def written_by_file(space: AddressSpace, tracee: Tracee, call: Call) -> list[range]:
     """Return the mappings of the file that a call writes to. They change, though guarded."""
-    path = _file(tracee, call, _WRITTEN_FILE) if call.name in _WRITTEN_FILE else b""
+    path = _file(space, tracee, call, _WRITTEN_FILE) if call.name in _WRITTEN_FILE else b""
     regions = space.regions() if path.startswith(b"/") else ()
     return [bounds(region) for region in regions if region.path == path]

@@ -15,7 +15,7 @@ from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import procfs, ptrace
 from stub.targets.linux.syscalls import timeouts
 from stub.targets.linux.tracee import NO_CALL, Call, Mode, State, Tracee
-from stub.targets.linux.tracee.syscall import ERESTARTNOHAND
+from stub.targets.linux.tracee.syscall import ERESTARTNOHAND, ERESTARTSYS
 
 _NOT_RESTARTED = frozenset({
     "epoll_wait", "epoll_pwait", "epoll_pwait2", "rt_sigtimedwait", "rt_sigtimedwait_time64",
@@ -61,6 +61,7 @@ class Restarts:
 
     def on_interrupt(self) -> None:
         self.restart_if_failed()
+        self._time_terminal_read()
         self.was_asleep = self._tracee.was_cut_short()
 
     def on_entry(self) -> bool:
@@ -69,7 +70,7 @@ class Restarts:
         if not (self.is_timing and wait and wait.call == call):
             self._begin(call)
         elif wait.timeout is None:
-            self._wait = wait._replace(timeout=timeouts.of_socket(self._injector, tracee, call))
+            self._wait = wait._replace(timeout=timeouts.of_descriptor(self._injector, tracee, call))
         if tracee.interrupted and call.operation in timeouts.SOCKET_CALLS:
             self._shake_off_interrupt()
         resumes, self._resumes_call = self._resumes_call, False
@@ -97,13 +98,14 @@ class Restarts:
         # With this result the kernel starts the call afresh too.
         restarts_afresh = tracee.syscall_result() == -ERESTARTNOHAND or tracee.state is not _EXIT
         self.is_timing = restarts_afresh and self._may_have_timeout()
+        self._time_terminal_read()
         if not self.is_timing:
             self._wait = None
         return tracee.will_restart_syscall()
 
     def _has_run_out(self, wait: _Wait, result: int | None) -> bool:
         """A `connect` that was made again says that it was under way already."""
-        was_cut_short = result in (-errno.EINTR, -ERESTARTNOHAND, -errno.EALREADY)
+        was_cut_short = result in (-errno.EINTR, -ERESTARTSYS, -ERESTARTNOHAND, -errno.EALREADY)
         return was_cut_short and time.monotonic() >= (wait.deadline or 0)
 
     def _may_have_timeout(self) -> bool:
@@ -126,12 +128,22 @@ class Restarts:
             if tracee.state is _EXIT:
                 ptrace.request(ptrace.INTERRUPT, tracee.tid)
 
+    def _time_terminal_read(self) -> None:
+        """The kernel restarts it by itself, but with its whole timeout."""
+        tracee = self._tracee
+        is_read = tracee.syscall_result() == -ERESTARTSYS and self._name_in_registers() == "read"
+        if is_read and timeouts.is_terminal_read(tracee, call := self._failed_call()):
+            self._take_charge(call)
+
+    def _name_in_registers(self) -> str:
+        abi = self._tracee.arch.syscalls
+        return abi.names.get(self._tracee.registers.get(abi.current), "")
+
     def _has_failed(self, result: int | None) -> bool:
         """The kernel does restart `io_pgetevents`, but with its whole timeout."""
-        if result != -ERESTARTNOHAND:
-            return result == -errno.EINTR
-        abi = self._tracee.arch.syscalls
-        return abi.names.get(self._tracee.registers.get(abi.current)) == "io_pgetevents"
+        if result == -ERESTARTNOHAND:
+            return self._name_in_registers() == "io_pgetevents"
+        return result == -errno.EINTR
 
     def _failed_call(self) -> Call:
         syscall = self._tracee.syscall
@@ -151,10 +163,13 @@ class Restarts:
         """Return whether it is for us to restart the call. If so, take charge of its timeout."""
         if not (call.operation in _NOT_RESTARTED or self._is_on_socket(call)):
             return False
+        self._take_charge(call)
+        return True
+
+    def _take_charge(self, call: Call) -> None:
         if not (self._wait and self._wait.call == call):
             self._begin(call)  # Its entry was not seen, so its time counts from now.
         self.is_timing = self._may_have_timeout()
-        return True
 
     def _is_on_socket(self, call: Call) -> bool:
         """A descriptor that /proc hides counts as one, since nothing else fails in this way."""

@@ -2,10 +2,14 @@
 
 import errno
 import socket
+import struct
+import termios
+from contextlib import suppress
 from typing import NamedTuple
 
 from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
+from stub.targets.linux.kernel import procfs
 from stub.targets.linux.tracee import Call, Tracee
 
 _MILLISECONDS_AT = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
@@ -31,6 +35,7 @@ SOCKET_CALLS = {
 _STEADY_CLOCKS, _ABSOLUTE = (0, 1, 7), 1
 _URING_EXTENDED, _URING_ABSOLUTE_OR_REGISTERED = 1 << 3, 3 << 5
 _IPC_TIMEOUT = 5
+_TERMIOS = struct.Struct("12xIx19s")
 
 
 class Timeout(NamedTuple):
@@ -67,8 +72,29 @@ def _timespec(tracee: Tracee, address: int, size: int, result: int) -> Timeout |
     return Timeout(seconds + nanoseconds % (1 << 32) / 1e9, result)
 
 
-def of_socket(injector: Injector, tracee: Tracee, call: Call) -> Timeout | None:
-    """The thread must stand at the call's entry, where it can ask the socket for us."""
+def is_terminal_read(tracee: Tracee, call: Call) -> bool:
+    path = procfs.descriptor_path(tracee.tid, call.arguments[0]) if call.name == "read" else None
+    return bool(path and path.startswith((b"/dev/tty", b"/dev/pts/")))
+
+
+def of_descriptor(injector: Injector, tracee: Tracee, call: Call) -> Timeout | None:
+    """The thread must stand at the call's entry, where it can ask the file for us."""
+    if not injector.space.memory.denial:
+        ask = _of_terminal if is_terminal_read(tracee, call) else _of_socket
+        with suppress(CallFailed):  # The thread may make no call for us.
+            return ask(injector, tracee, call)
+    return None
+
+
+def _of_terminal(injector: Injector, tracee: Tracee, call: Call) -> Timeout | None:
+    with injector.small_buffer(tracee, _TERMIOS.size) as (remote, place):
+        remote.call("ioctl", call.arguments[0], termios.TCGETS, place)
+        flags, controls = _TERMIOS.unpack(tracee.read(place, _TERMIOS.size))
+    tenths = 0 if flags & termios.ICANON or controls[termios.VMIN] else controls[termios.VTIME]
+    return Timeout(tenths / 10) if tenths else None
+
+
+def _of_socket(injector: Injector, tracee: Tracee, call: Call) -> Timeout | None:
     arguments = call.arguments
     if call.name == "socketcall":
         arguments = tuple(tracee.read_words(arguments[1], 3, 4))
@@ -84,14 +110,12 @@ def of_socket(injector: Injector, tracee: Tracee, call: Call) -> Timeout | None:
 
 def _socket_seconds(injector: Injector, tracee: Tracee, descriptor: int, option: int) -> float:
     word, memory = tracee.arch.word_size, injector.space.memory
-    if memory.denial:
-        return 0
     try:
         with injector.small_buffer(tracee, 3 * word) as (remote, value):
             length = value + 2 * word
             memory.write(length, (2 * word).to_bytes(4, tracee.arch.byte_order))
             remote.call("getsockopt", descriptor, socket.SOL_SOCKET, option, value, length)
             seconds, microseconds = tracee.read_words(value, 2)
-    except CallFailed:  # It is no socket, or the thread may make no call for us.
+    except CallFailed:  # It is no socket.
         return 0
     return seconds + microseconds / 1e6

@@ -4,6 +4,8 @@ ptrace can hand over only one signal, and only at a signal-delivery-stop. For an
 stand-in with `tkill`, and put the original siginfo back when the stand-in arrives.
 """
 
+from itertools import count
+from operator import attrgetter
 from signal import SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU
 from typing import NamedTuple
 
@@ -13,11 +15,14 @@ from stub.targets.linux.tracee.state import Plan
 from stub.targets.linux.tracee.triggers import Triggers
 
 STOP_SIGNALS = (SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU)
+_SERIALS, _SERIAL = count(), attrgetter("serial")
 
 
 class Signal(NamedTuple):
     number: int
     info: bytes | None
+    # Signals of one number must arrive in this order, whatever order their stand-ins are in.
+    serial: int = 0
 
 
 class Signals:
@@ -49,7 +54,7 @@ class Signals:
         """Hand the thread a signal when it next runs, with the siginfo that it came with."""
         if info is None and self.has_received(number):
             info = self.received
-        self.owed.append(Signal(number, info))
+        self.owed.append(Signal(number, info, next(_SERIALS)))
 
     def is_owed_any(self) -> bool:
         return bool(self.owed or self._stand_ins)
@@ -61,41 +66,53 @@ class Signals:
         return bool(self._stand_ins) or len(self.owed) > (1 if at_signal_stop else 0)
 
     def first_has_handler(self) -> bool:
+        return self.has_handler(self.owed[0].number)
+
+    def has_handler(self, number: int) -> bool:
         fields = procfs.status(self._tid)
         caught = int(fields[b"SigCgt"], 16) & ~int(fields[b"SigBlk"], 16)
-        return bool(caught & siginfo.bit(self.owed[0].number))
+        return bool(caught & siginfo.bit(number))
 
     def take(self, at_signal_stop: bool) -> int:
-        """Send all that is owed. Return the one signal that ptrace is to hand over, or 0."""
+        """Send what is owed, as far as there is room. Return what ptrace is to hand over, or 0."""
         direct = self.owed.pop(0) if at_signal_stop and self.owed else Signal(0, None)
+        if self._stand_ins and direct.number:
+            self._stand_ins.append(direct)
+            direct = self._take_oldest(direct.number)
         if direct.info:
             ptrace.set_siginfo(self._tid, direct.info)
-        while self.owed:
-            self._send_stand_in(self.owed.pop(0))
+        while self.owed and self._send_stand_in(self.owed[0]):
+            self._stand_ins.append(self.owed.pop(0))
         return direct.number
 
     def take_as_stand_ins(self) -> list[Signal]:
         """Send all that is owed as stand-ins. Return the originals, which the caller now owns."""
         self.take(at_signal_stop=False)
-        originals, self._stand_ins = self._stand_ins, []
+        originals, self._stand_ins = sorted(self._stand_ins, key=_SERIAL), []
         return originals
 
     def reclaim(self, info: bytes) -> bool:
         """If this signal is a stand-in, owe the original in its place."""
-        for signal in self._stand_ins:
-            if signal.number == siginfo.number_of(info) and siginfo.is_from_us(info):
-                self._stand_ins.remove(signal)
-                self.owed.insert(0, signal)
-                return True
-        return False
+        number = siginfo.number_of(info)
+        if not (any(s.number == number for s in self._stand_ins) and siginfo.is_from_us(info)):
+            return False
+        self.owed.insert(0, self._take_oldest(number))
+        return True
 
-    def _send_stand_in(self, signal: Signal) -> None:
+    def _take_oldest(self, number: int) -> Signal:
+        oldest = min((each for each in self._stand_ins if each.number == number), key=_SERIAL)
+        self._stand_ins.remove(oldest)
+        return oldest
+
+    def _send_stand_in(self, signal: Signal) -> bool:
         try:
             libc.syscall("tkill", self._tid, signal.number)
+        except BlockingIOError:  # The program has reached its RLIMIT_SIGPENDING.
+            return False
         except OSError as error:
             message = f"cannot send signal {signal.number} to thread {self._tid}: {error.strerror}"
             raise TargetError(message) from None
-        self._stand_ins.append(signal)
+        return True
 
     def set_mask_for(self, plan: Plan, triggers: Triggers) -> None:
         """Note the mask that the thread will run with, and change it as the plan says."""

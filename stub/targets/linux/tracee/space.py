@@ -1,16 +1,16 @@
 """One address space, and the threads that run in it. A vfork child shares its parent's."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from mmap import PROT_EXEC
 from operator import attrgetter
 from typing import NamedTuple
 
-from stub.diagnostics import notify
 from stub.targets import TargetError
 from stub.targets.arch import Architecture
 from stub.targets.formats.maps import Region
 from stub.targets.linux.kernel import procfs
+from stub.targets.linux.tracee.descriptors import Descriptors
 from stub.targets.linux.tracee.thread import Tracee
 from stub.targets.linux.tracee.tracer import Tracer
 from stub.targets.linux.tracee.traps import Traps
@@ -71,6 +71,7 @@ class AddressSpace:
         self.threads: dict[Tracee, None] = {}
         self.memory = procfs.Memory(tid)
         self._maps = procfs.Maps(tid)
+        self.descriptors = Descriptors()
         self.traps = Traps(self.memory)
         self.read = self.traps.read
         self.closed_guards: set[Guard] = set()
@@ -145,18 +146,3 @@ class AddressSpace:
     def has_programs_trap(self, address: int) -> bool:
         """Whether the program's own instruction at an address is a trap."""
         return self.arch.is_trap(self.read(address, 4))
-
-    def own_copies(self, copies: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
-        """Leave out what only looks like a copy of a trap, since it is in a file on disk."""
-        for address, original in copies:
-            region = holding(self.regions(), address)
-            if region and (region.path[:1] != b"/" or region.path.endswith(b" (deleted)")):
-                yield address, original
-
-    def remove_copies(self, copies: Iterable[tuple[int, bytes]]) -> None:
-        """Put the program's bytes back where it has copied our traps with its code."""
-        for address, original in self.own_copies(copies):
-            try:
-                self.traps.write(address, original)
-            except TargetError as error:
-                notify(f"the program has copied one of our traps, which has to stay: {error}")

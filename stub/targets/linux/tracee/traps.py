@@ -50,6 +50,9 @@ class Traps:
         if len(self._past) > _REMEMBERED + len(self._lifted):
             del self._past[next(iter(self._past))]
 
+    def codes(self) -> set[bytes]:
+        return {each.code for _, each in (*self._past, *self.planted.items())}
+
     def copies_in_place(self, addresses: range) -> Iterator[tuple[int, bytes]]:
         """Give the address and the original of each lifted trap that has come back.
 

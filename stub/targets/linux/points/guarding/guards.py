@@ -11,7 +11,11 @@ from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.inject.remote import RemoteSyscalls
 from stub.targets.linux.kernel import procfs
-from stub.targets.linux.points.hazards import Hazards
+from stub.targets.linux.points.guarding.hazards import Hazards
+from stub.targets.linux.points.guarding.robust import RobustLocks
+from stub.targets.linux.points.guarding.rseq_areas import RseqAreas, guards_over
+from stub.targets.linux.points.sections import CriticalSections
+from stub.targets.linux.syscalls.background import BackgroundUsers
 from stub.targets.linux.tracee import Guard, State, Tracee
 from stub.targets.spans import PAGE, bounds, common, holding, overlapping
 
@@ -19,33 +23,52 @@ from stub.targets.spans import PAGE, bounds, common, holding, overlapping
 class Guards:
     """A guard that is not closed is slow but sound, because every thread is then stepped."""
 
-    def __init__(self, injector: Injector, hazards: Hazards) -> None:
+    def __init__(
+        self, injector: Injector, background: BackgroundUsers, sections: CriticalSections
+    ) -> None:
         self._injector = injector
         self._space = injector.space
-        self.hazards = hazards
+        self.hazards = Hazards(injector, background, sections)
+        self.locks = RobustLocks(self._space)
+        self.rseq = RseqAreas(injector, sections)
         # These have been found unsafe, and stay open until the layout is worked out again.
         self.refused: dict[Guard, str] = {}
-        # These have been closed before. Each has the rights that /proc/PID/maps does not show.
-        self._known: dict[Guard, int] = {}
-        # Only a thread that has used an open guard can have taken a lock under it.
-        self._users: set[Tracee] = set()
+        # These are no longer wanted, but would not open. They are served like the others.
+        self._stuck: set[Guard] = set()
+        # The mapping under each of these is ready to be split, and has the rights given here
+        # besides those that /proc/PID/maps shows.
+        self._prepared: dict[Guard, int] = {}
         self._told: set[str] = set()
 
     def use_layout(self, guards: Collection[Guard]) -> None:
         self.refused = {}
         kept = {*guards, *self._space.closed_guards}
-        self._known = {guard: rights for guard, rights in self._known.items() if guard in kept}
+        self._prepared = {g: rights for g, rights in self._prepared.items() if g in kept}
 
-    def note_users(self, tracees: Iterable[Tracee]) -> None:
-        self._users.update(tracees)
+    def note_remap(self, addresses: range) -> None:
+        for guard in self._prepared.keys() - self._space.closed_guards:
+            if common(bounds(guard), addresses):
+                del self._prepared[guard]
 
-    def are_known(self, guards: Iterable[Guard]) -> bool:
-        return all(guard in self._known for guard in guards)
+    def are_prepared(self, guards: Iterable[Guard]) -> bool:
+        return all(guard in self._prepared for guard in guards)
+
+    def that_may_close(self, guards: Iterable[Guard]) -> list[Guard]:
+        return [guard for guard in guards if guard not in self.refused]
 
     def depend_on_mappings(self) -> bool:
         """Whether a new mapping could add a hazard: more data, or a library that uses rseq."""
-        is_limited = self.hazards.data_limit() is not None
-        return is_limited or any(tracee.rseq.suspended for tracee in self._space.threads)
+        return self.hazards.facts().data_limit is not None or bool(self.rseq.without_area())
+
+    def keep(self, stuck: Iterable[Guard]) -> None:
+        self._stuck.update(stuck)
+
+    def were_stuck(self, guards: Iterable[Guard]) -> bool:
+        return not self._stuck.isdisjoint(guards)
+
+    def stuck(self) -> set[Guard]:
+        self._stuck &= self._space.closed_guards
+        return self._stuck
 
     # Opening
 
@@ -62,7 +85,7 @@ class Guards:
             raise TargetError(f"cannot open {left}: {error}") from None
 
     def _open(self, remote: RemoteSyscalls, guard: Guard) -> None:
-        rights = guard.protection | self._known.get(guard, 0)
+        rights = guard.protection | self._prepared.get(guard, 0)
         try:
             _protect(remote, bounds(guard), rights)
         except CallFailed:
@@ -80,12 +103,14 @@ class Guards:
         """Close those that are safe, once a thread can make calls for us."""
         if not (guards and (tracee := self._injector.injectable_thread())):
             return
-        safe = [guard for guard in guards if self._is_safe(tracee, guard)]
-        if safe := self._without_rseq_areas(self._without_robust_locks(safe)):
+        safe = [guard for guard in sorted(guards) if self._is_safe(tracee, guard)]
+        if safe := self._without_rseq_areas(safe):
             with self._refusing(safe), self._injector.borrow(tracee) as remote:
                 for guard in safe:
                     with self._refusing([guard]):
                         self._close(remote, guard)
+        if self._space.closed_guards.issuperset(self._prepared):
+            self.locks.note_all_closed()
 
     @contextmanager
     def _refusing(self, guards: Sequence[Guard]) -> Iterator[None]:
@@ -103,32 +128,34 @@ class Guards:
     def _is_safe(self, tracee: Tracee, guard: Guard) -> bool:
         with self._refusing([guard]):
             self.hazards.check(tracee, guard)
-            return True
+            if not self.locks.are_under(guard, is_new=guard not in self._prepared):
+                return True
+            self._tell("a thread holds a robust lock there")  # That passes, so it is no refusal.
         return False
 
-    def _without_robust_locks(self, guards: Sequence[Guard]) -> list[Guard]:
-        free, holders = [], set[Tracee]()
-        for guard in guards:
-            suspects = self._users if guard in self._known else self._space.threads
-            if holding_here := self.hazards.lock_holders(guard, suspects):
-                self._tell("a thread holds a robust lock there")
-                holders.update(holding_here)
-            else:
-                free.append(guard)
-        others_are_open = len(self._space.closed_guards) + len(guards) < len(self._known)
-        self._users = holders | self._users if others_are_open else holders
-        return free
+    def _without_rseq_areas(self, guards: Sequence[Guard]) -> list[Guard]:
+        """Unregister the areas that are under sorted guards, and return those that may close."""
+        in_the_way = self.rseq.threads_under(guards) if guards else []
+        if any(each.state.is_running or each.state is State.SYSCALL_EVENT for each in in_the_way):
+            return []
+        for tracee in in_the_way + self.rseq.without_area():
+            if over := guards_over(guards, tracee):
+                with self._refusing(over):
+                    self.rseq.suspend(tracee)
+        return self.that_may_close(guards)
 
     def _close(self, remote: RemoteSyscalls, guard: Guard) -> None:
-        if guard not in self._known:
+        if guard not in self._prepared:
             self._keep_mapping_whole(remote, guard)
-            self._known[guard] = self._extra_rights(remote.tracee, guard)
+            self._prepared[guard] = self._extra_rights(remote.tracee, guard)
         # A stack grows with the rights of its lowest page, so make it grow past our guard.
         self._space.memory.read(guard.start - 1, 1)
         # A call that fails may have changed some of the pages.
         self._space.note_guard(guard, closed=True)
         try:
-            _protect(remote, bounds(guard), guard.protection & ~guard.denied | self._known[guard])
+            _protect(
+                remote, bounds(guard), guard.protection & ~guard.denied | self._prepared[guard]
+            )
         except CallFailed:
             self._open(remote, guard)
             raise
@@ -138,12 +165,12 @@ class Guards:
         memory, region = self._space.memory, holding(self._space.regions(), guard.start)
         if region is None or region.shared or not guard.protection & PROT_WRITE:
             return
-        follows_file = region.path[:1] == b"/" and not procfs.has_own_copy(
-            remote.tracee.tid, guard.start
-        )
+        is_file = region.path[:1] == b"/"
+        if is_file and not procfs.follows_file(remote.tracee.tid, guard.start):
+            return
         with suppress(TargetError):  # The page is past the end of its file, or is locked.
             memory.write(guard.start, memory.read(guard.start, 1))
-            if follows_file:
+            if is_file:
                 remote.call("madvise", guard.start, PAGE, MADV_DONTNEED)
 
     def _extra_rights(self, tracee: Tracee, guard: Guard) -> int:
@@ -152,49 +179,6 @@ class Guards:
             flags = procfs.mapping_flags(tracee.tid, guard.start) if possible else []
             return sum(bits for flag, bits in possible if flag in flags)
         return 0
-
-    # The kernel writes to a thread's rseq area, which glibc keeps beside the thread-local data
-
-    def threads_with_rseq_under(self, guards: Collection[Guard]) -> list[Tracee]:
-        """A running thread whose area we do not know is counted in."""
-        ordered = sorted(guards)
-
-        def may_be_under(tracee: Tracee) -> bool:
-            is_unknown = tracee.state.is_running and not tracee.rseq.known
-            return is_unknown or _denies_writes(ordered, tracee.rseq.registration().area)
-
-        threads = self._space.threads
-        return [t for t in threads if not (t.gone or t.rseq.suspended) and may_be_under(t)]
-
-    def _without_rseq_areas(self, guards: Sequence[Guard]) -> list[Guard]:
-        """Unregister the areas that are under the guards, and return the guards that may close."""
-        in_the_way = self.threads_with_rseq_under(guards) if guards else []
-        if any(each.state.is_running or each.state is State.SYSCALL_EVENT for each in in_the_way):
-            return []
-        suspended = [each for each in self._space.threads if each.rseq.suspended]
-        for tracee in in_the_way + suspended:
-            area = (tracee.rseq.suspended or tracee.rseq.registration()).area
-            if over := [guard for guard in guards if _denies_writes([guard], area)]:
-                with self._refusing(over):
-                    self._suspend_rseq(tracee)
-        return [guard for guard in guards if guard not in self.refused]
-
-    def _suspend_rseq(self, tracee: Tracee) -> None:
-        self.hazards.check_rseq(tracee.rseq.suspended or tracee.rseq.registration())
-        if not tracee.rseq.suspended:
-            with self._injector.borrow(tracee) as remote:
-                tracee.rseq.suspend(remote.call)
-
-    def restore_rseq(self, tracee: Tracee, guards: Sequence[Guard] = ()) -> None:
-        """Register a suspended area again, unless one of these sorted guards may close over it."""
-        closing = [guard for guard in guards if guard not in self.refused]
-        if tracee.rseq.suspended and not _denies_writes(closing, tracee.rseq.suspended.area):
-            try:
-                with self._injector.borrow(tracee) as remote:
-                    tracee.rseq.restore(remote.call)
-            except CallFailed as error:
-                tracee.rseq.give_up()
-                notify(f"thread {tracee.tid} has to go on without its rseq area: {error}")
 
 
 def _protect(remote: RemoteSyscalls, addresses: range, rights: int) -> None:
@@ -214,7 +198,3 @@ def _data_limit_raised(pid: int) -> Iterator[None]:
         if limits:
             with suppress(ProcessLookupError):
                 resource.prlimit(pid, resource.RLIMIT_DATA, limits)
-
-
-def _denies_writes(guards: Sequence[Guard], area: range) -> bool:
-    return any(guard.denied & PROT_WRITE for guard in overlapping(guards, area))

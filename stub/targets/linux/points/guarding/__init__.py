@@ -1,0 +1,1 @@
+"""Page guards, and what makes one unsafe to close."""
