@@ -36,6 +36,16 @@ def enter_call(gdb, situation):
     if situation.endswith("running"):
         gdb.send(f"print slow{ARGUMENTS}\n")
         gdb.program.expect("INSIDE")
+    if situation in ("deadlocked", "asleep"):
+        gdb.send(f"print stuck({situation == 'asleep':d}, 2, 3, 4.5)\n")
+        gdb.program.expect("INSIDE")
+
+
+def await_the_server(gdb, situation):
+    if situation.endswith("running"):
+        gdb.server.expect("stays attached")
+        gdb.program.send("r")
+    gdb.server.finish()
 
 
 def assert_goes_on(program):
@@ -49,14 +59,14 @@ def assert_goes_on(program):
     "situation",
     [
         pytest.param("running", marks=pytest.mark.board),
-        *("nested-running", "breakpoint", "nested", "crashed"),
+        *("nested-running", "breakpoint", "nested", "crashed", "deadlocked", "asleep"),
     ],
 )
 def test_gdb_is_killed_in_a_call_under_once(at_checkpoint, situation):
     gdb = at_checkpoint(options=["--once"])
     enter_call(gdb, situation)
     gdb.process.kill()
-    gdb.server.finish()
+    await_the_server(gdb, situation)
     assert_goes_on(gdb.program)
 
 
@@ -95,7 +105,7 @@ def test_trapline_is_terminated_in_a_call(at_checkpoint, situation):
     gdb = at_checkpoint()
     enter_call(gdb, situation)
     gdb.server.process.terminate()
-    gdb.server.finish()
+    await_the_server(gdb, situation)
     assert_goes_on(gdb.program)
 
 

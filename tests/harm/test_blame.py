@@ -52,10 +52,11 @@ def test_a_change_is_reported_as_what_it_is(launch, variant, command, words):
     text = gdb("continue")
     assert "New value" in text
     assert notices(text, words)
-    # Nothing announces these two, so they are found just before a call that might be blamed.
-    is_unannounced = variant in ("process_vm_writev", "io_uring")
-    assert (" innocent (" if is_unannounced else " cause (") in gdb("backtrace")
-    assert not is_unannounced or notices(text, "changed earlier")
+    # Nothing announces these two, so they are found just before whichever call comes next.
+    if variant in ("process_vm_writev", "io_uring"):
+        assert notices(text, "changed earlier")
+    else:
+        assert " cause (" in gdb("backtrace")
     assert functions_until_done(gdb) == []
     run_to_end(gdb)
 

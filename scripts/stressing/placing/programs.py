@@ -10,6 +10,7 @@ from .selection import LEFT_OUT, SLICES, STRESSORS
 
 _STRESSORS_AT_ONCE = 3
 _SECONDS_ALONE, _SECONDS_DEBUGGED = 1, 3
+_MOST_SIGNALS = 4096
 _MOST_KILOBYTES = 8 << 20  # This is of address space, of which threads reserve a great deal.
 
 
@@ -22,6 +23,8 @@ def contained(command: list[str], folder: Path) -> list[str]:
     private = ["unshare", "--uts", "--ipc"]
     # Root's stressors would otherwise take real-time priority, and starve the whole machine.
     private += ["setpriv", "--bounding-set=-sys_nice,-sys_time,-sys_module"]
+    # Queued signals count against the user, so one stressor could use up everyone's.
+    private += ["prlimit", f"--sigpending={_MOST_SIGNALS}"]
     return ["/bin/sh", "-c", script, str(folder), *environment, *private, *command]
 
 

@@ -34,6 +34,15 @@ KEPT long locking(long a, long b, long c, double x) {
     return pthread_mutex_unlock(&page->lock);
 }
 
+KEPT long stuck(long a, long b, long c, double x) {
+    static pthread_mutex_t lock;
+    sigset_t every;
+    sigfillset(&every);
+    sigprocmask(SIG_BLOCK, &every, NULL);
+    dprintf(1, "INSIDE %f\n", x);
+    return a ? sleep(1000) : pthread_mutex_lock(&lock) + pthread_mutex_lock(&lock);
+}
+
 KEPT long crash(long a, long b, long c, double x) { return *(volatile long *)a; }
 
 int main(int count, char **words) {
@@ -45,6 +54,8 @@ int main(int count, char **words) {
     meet();
     checkpoint(11, 12, 13, 14, 15, 16, 1.5, 2.5);
     hold();
+    sigset_t blocked;
+    CHECK(sigprocmask(SIG_BLOCK, NULL, &blocked) == 0 && !sigismember(&blocked, SIGTERM));
     CHECK(pthread_mutex_trylock(&page->lock) == 0);
     CHECK(memcmp(entry, (void *)getauxval(AT_ENTRY), sizeof entry) == 0);
     return passed();

@@ -18,7 +18,8 @@ from stub.targets.linux.host import usage
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.points.record import Record, locate
 from stub.targets.linux.points.space import SpacePoints
-from stub.targets.linux.tracee import State, Tracee
+from stub.targets.linux.syscalls import timeouts
+from stub.targets.linux.tracee import Call, State, Tracee
 from stub.targets.linux.tracee.syscall import ERESTART_RESTARTBLOCK, ERESTARTNOHAND
 from stub.targets.spans import PAGE, holding
 
@@ -236,20 +237,24 @@ class Errands:
             self._next_look = now + _SECONDS_BETWEEN_LOOKS
             self._forget_dead_orphans()
             is_overdue = now - self._running_since >= _SECONDS_TO_FINISH
-            if self._orphans and (is_overdue or self._is_deadlocked()):
+            if self._orphans and (is_overdue or self._is_stuck()):
                 notify(f"thread {tracee.tid} is stuck in gdb's call, and is taken out of it")
                 self._finish(max(self._orphans), with_mask=True)
         if self._orphans:
             self._points.space.tracer.interrupt_at(tracee, self._next_look)
 
-    def _is_deadlocked(self) -> bool:
-        """It waits for a lock that no other thread can release, as `malloc` in `malloc` does."""
-        call = usage.blocked_call(self._tracee)
-        if not (call and call.name.startswith("futex") and call.arguments):
+    def _is_stuck(self) -> bool:
+        """It sleeps for longer than we wait, or for a lock that no other thread can release."""
+        tracee, blocked = self._tracee, usage.blocked_call(self._tracee)
+        if not (blocked and blocked.arguments):
             return False
-        _, operation, _, timeout, *_ = call.arguments
-        is_endless = bool(operation & futex.PRIVATE) and not timeout
-        return is_endless and len(self._points.space.threads) == 1
+        if "nanosleep" in blocked.name:
+            timeout = timeouts.in_arguments(tracee, Call(0, blocked.name, blocked.arguments, 0))
+            return timeout is not None and timeout.seconds > _SECONDS_TO_FINISH
+        _, operation, _, timeout_address, *_ = blocked.arguments
+        is_endless = blocked.name.startswith("futex") and not timeout_address
+        is_alone = bool(operation & futex.PRIVATE) and len(self._points.space.threads) == 1
+        return blocked.name == "pause" or (is_endless and is_alone)
 
     def _forget_dead_orphans(self) -> None:
         for sp in [sp for sp, (call, _) in self._orphans.items() if not self._is_live(call)]:

@@ -223,7 +223,7 @@ class Scheduler:
         if parent and parent.tracee in points.space.threads:
             # The memory is the parent's too, so the points are only away until the child is done.
             self.settle(points, [parent])
-        elif self._inferiors.threads_of(process):
+        elif self._live_threads(process):
             self.pause(points.space.running())
             points.take_out_all()
 

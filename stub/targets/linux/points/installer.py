@@ -292,7 +292,7 @@ class Installer:
         space, self.is_stale = self.space, True
         problems = [problem for a in list(space.traps.planted) if (problem := self._try_lift(a))]
         self.copied.repair_in_place()
-        if self.table.has_had_traps:
+        if self.table.has_had_traps and not space.memory.denial:
             self.copied.repair_all_code()
         self._open(set(space.closed_guards))
         problems += [f"no thread can open {guard.describe()}" for guard in space.closed_guards]

@@ -269,6 +269,8 @@ class ThreadPoints:
         if tracee.rseq.suspended:
             guards = self._installer.guards
             guards.rseq.restore(tracee, guards.that_may_close(self._installer.layout.guards))
+        elif self._installer.layout.guards:
+            tracee.rseq.registration()  # To ask later we would have to wake it from any call.
         self.accesses.on_resume()
         if self._detour:
             tracee.registers.set_pc(self._detour)

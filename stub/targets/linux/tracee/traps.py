@@ -8,7 +8,7 @@ from stub.targets.linux.kernel.procfs import Memory
 
 _LONGEST = 8
 # A copy of our code is known by so many bytes after it. At another address they must vary so much.
-_CONTEXT, _VARIETY = 12, 5
+_CONTEXT, _VARIETY, _LEAST_CONTEXT = 12, 5, 3
 _REMEMBERED = 4096
 # At most so many bytes are read, and so many are searched, for copies at other addresses.
 _MOST_READ, _MOST_SEARCHED = 1 << 26, 1 << 30
@@ -67,14 +67,20 @@ class Traps:
         """The same for copies from any address. Only short enough ranges are searched for those."""
         yield from self.copies_in_place(addresses)
         sites = sorted({*self._past, *self.planted.items()}, reverse=True)
-        telling = [each for _, each in sites if len(set(each.following)) >= _VARIETY]
+        telling = [each for _, each in sites if _is_telling(each)]
         if len(addresses) > min(_MOST_READ, _MOST_SEARCHED // (len(telling) + 1)):
             return
         data = bytearray(self.read(addresses.start, len(addresses) + _LONGEST + _CONTEXT))
         for code, original, following in telling:
-            while code != original and (offset := data.find(code + following)) >= 0:
-                data[offset : offset + len(original)] = original
-                yield addresses.start + offset, original
+            offset = data.find(start := code + following[:_LEAST_CONTEXT])
+            while code != original and offset >= 0:
+                # A short function may have been copied alone, into fresh memory.
+                context = data[offset + len(code) : offset + len(code) + _CONTEXT]
+                copied = context.rstrip(b"\0").ljust(_LEAST_CONTEXT, b"\xff")
+                if context == following or following.startswith(copied):
+                    data[offset : offset + len(original)] = original
+                    yield addresses.start + offset, original
+                offset = data.find(start, offset + 1)
 
     def _is_there(self, address: int, planted: Planted) -> bool:
         return self._memory.read(address, len(planted.code)) == planted.code
@@ -122,6 +128,12 @@ class Traps:
         for trap in traps:
             _overlay(updated := bytearray(self.planted[trap].original), trap, data, address)
             self.planted[trap] = self.planted[trap]._replace(original=bytes(updated))
+
+
+def _is_telling(planted: Planted) -> bool:
+    """Compilers pad code with traps, so a trap that padding follows looks like any other."""
+    code, _, following = planted
+    return len(set(following)) >= _VARIETY and not following.startswith(code * _LEAST_CONTEXT)
 
 
 def _overlay(base: bytearray, base_address: int, patch: bytes, patch_address: int) -> None:
