@@ -79,7 +79,8 @@ def test_the_program_maps_over_memory_of_ours(launch, how, leave):
 @pytest.mark.skipif(CPU != "aarch64", reason="only aarch64 ignores the top byte of an address")
 @pytest.mark.parametrize("what", ["own_page.watched", "*tagged", "tagged->bytes[100]"])
 def test_tagged_pointers(launch, what):
-    gdb = launch("mappings", "tagged")
+    """Unlike a real CPU's, QEMU's triggers do not fire for an access through a tagged pointer."""
+    gdb = launch("mappings", "tagged", options=NO_HARDWARE)
     gdb(f"watch -l {what}")
     assert functions_until_done(gdb) == ["touch"]
     run_to_end(gdb)
