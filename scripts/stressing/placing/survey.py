@@ -11,7 +11,8 @@ from tests.rig.driver import Driver
 from tests.rig.machine import CPU
 
 _THREAD_POINTER = {"x86_64": "fs_base", "aarch64": "tpidr", "riscv64": "tp"}[CPU]
-_MOST_REGIONS = 1000
+_MAPPING = re.compile(r"^(\w+)-(\w+) (...). \S+ \S+ \S+ *(.*)", re.M)
+_SCRATCH = range(0x20_0000_0000, 0x21_0000_0000)  # This is trapline's own memory.
 _GENERAL_REGISTERS = 16 if CPU == "x86_64" else 32
 _ELF_TYPE, _RELOCATABLE = 16, 3
 
@@ -57,7 +58,7 @@ def survey(client: Driver, thread: str) -> Survey:
         names = re.findall(r'<reg name="(\w+)"', client.document("features", "target.xml").decode())
         if _THREAD_POINTER in names and len(word := client(f"p{names.index(_THREAD_POINTER):x}")):
             in_use["TLS"] = [_number(word)] if re.fullmatch("[0-9a-f]{16}", word) else []
-    regions = _regions(client)
+    regions = _regions(tid)
     in_use["top of heap"] = [region.end - 1 for region in regions if region.name == "[heap]"][-1:]
     return Survey(regions, in_use)
 
@@ -73,20 +74,13 @@ def _call_of(pid: int, tid: int) -> dict[str, list[int]]:
     return {}
 
 
-def _regions(client: Driver) -> list[Region]:
-    """The server is asked, since /proc would show its guards and pads as well."""
-    regions, address = [], 0
-    while address < 1 << 47 and len(regions) < _MOST_REGIONS:
-        reply = client(f"qMemoryRegionInfo:{address:x}")
-        if not reply.startswith("start:"):
-            break
-        fields = dict(field.split(":") for field in reply.split(";") if field)
-        start = int(fields["start"], 16)
-        address = start + int(fields["size"], 16)
-        if rights := fields.get("permissions"):
-            name = bytes.fromhex(fields.get("name", "")).decode(errors="replace")
-            regions.append(Region(start, address, rights, name))
-    return regions
+def _regions(tid: int) -> list[Region]:
+    """Asking the server for each would take seconds in a large process that is running."""
+    with suppress(OSError):  # The thread has gone.
+        rows = _MAPPING.findall(Path(f"/proc/{tid}/maps").read_text(errors="replace"))
+        regions = (Region(int(a, 16), int(b, 16), r.replace("-", ""), n) for a, b, r, n in rows)
+        return [region for region in regions if region.start not in _SCRATCH]
+    return []
 
 
 @cache

@@ -23,6 +23,7 @@ from .survey import survey
 _PLACEMENTS = 14
 _SHORTEST, _LONGEST, _MOST_HITS = 0.03, 0.3, 100
 _POLL = 0.003
+_RIGHTLY_STEPPED = "will be stepped.*(io_uring|restartable sequences|robust lock|at any time)"
 
 
 class Manner(NamedTuple):
@@ -49,7 +50,7 @@ class Trial:
         self.history: list[str] = []
         self.tally = Counter[str]()
         self.transcript: Iterable[str] = ()
-        self._excuses: list[str] = []
+        self._excuses = [_RIGHTLY_STEPPED]
 
     def carry_out(self, run: Run) -> int | None:
         """Return the exit status, unless only the server could learn it."""
