@@ -38,10 +38,10 @@ def launch(checked, serve, connect):
     The program's output is that of `gdb.program`, whether it is launched or attached to.
     """
 
-    def launch(name, variant="", options=(), prefix=(), run=True, **how):
+    def launch(name, variant="", options=(), prefix=(), run=True, setup=(), **how):
         program = checked(name, variant, **how)
         server = serve(program, *variant.split(), options=options, prefix=prefix)
-        gdb = connect(server, program, QUIET)
+        gdb = connect(server, program, [*QUIET, *setup])
         gdb.program, gdb.program_pid = server, server.program_pid
         if run:
             run_to_ready(gdb)
@@ -52,13 +52,17 @@ def launch(checked, serve, connect):
 
 @pytest.fixture
 def attach(checked, spawn, serve, connect):
-    """Like `launch`, for a program that starts undebugged. `via` may stand in for the server."""
+    """Like `launch`, for a program that starts undebugged. `via` may stand in for the server.
 
-    def attach(name, variant="", options=(), prefix=(), run=True, via=None, **how):
+    Without CAP_SYS_PTRACE, trapline can attach only to a program that has no more rights than it
+    has. `both` is a prefix for the two of them.
+    """
+
+    def attach(name, variant="", options=(), prefix=(), run=True, via=None, both=(), **how):
         program = checked(name, variant, **how)
-        child = spawn(program, *variant.split(), "attached")
+        child = spawn(*both, program, *variant.split(), "attached")
         pid = int(child.expect(r"WAITING (\d+)\n")[1])
-        server = serve(pid, options=[*options, "--attach"], prefix=prefix)
+        server = serve(pid, options=[*options, "--attach"], prefix=[*both, *prefix])
         gdb = connect(via(server) if via else server, program, QUIET)
         gdb.program, gdb.program_pid, gdb.file = child, pid, program
         if run:

@@ -45,7 +45,7 @@ def await_the_server(gdb, situation):
     if situation.endswith("running"):
         gdb.server.expect("stays attached")
         gdb.program.send("r")
-    gdb.server.finish()
+    return gdb.server.finish()
 
 
 def assert_goes_on(program):
@@ -80,6 +80,47 @@ def test_a_function_that_holds_a_lock_is_left_to_finish(at_checkpoint):
     send_signal(gdb.program_pid, SIGUSR1)
     assert "taken out" not in gdb.server.finish()
     assert_goes_on(gdb.program)
+
+
+def test_an_abandoned_call_that_ends_in_a_longjmp_is_forgotten(at_checkpoint):
+    gdb = at_checkpoint(options=["--once"])
+    gdb("delete")
+    gdb.send(f"print leap{ARGUMENTS}\n")
+    gdb.program.expect("INSIDE")
+    gdb.process.kill()
+    assert "taken out" not in await_the_server(gdb, "running")
+    assert_goes_on(gdb.program)
+    assert "RECOVERED" in gdb.program.output
+
+
+def test_gdb_detaches_after_a_longjmp_out_of_a_call(at_checkpoint):
+    gdb = at_checkpoint(options=["--once"])
+    assert "recover (" in gdb("delete", "tbreak recover", "print leap(0, 2, 3, 4.5)")
+    assert "detached" in gdb("detach")
+    assert "taken out" not in gdb.server.finish()
+    assert_goes_on(gdb.program)
+    assert "RECOVERED" in gdb.program.output
+
+
+def test_a_refused_detach_is_not_carried_out_later(checked, spawn, serve, connect):
+    file = checked("abandoned", flags=["-O1"])
+    program = spawn(file, "attached")
+    pid = int(program.expect(r"WAITING (\d+)\n")[1])
+    server = serve(options=["--multi"])
+    gdb = connect(server, file, mode="extended-remote")
+    gdb(f"attach {pid}", "tbreak ready")
+    program.send("\n")
+    assert "ready (" in gdb("continue")
+    enter_call(gdb, "breakpoint")
+    assert "detached]" not in gdb("detach")
+    gdb("delete", "finish", "finish")
+    assert "checkpoint (" in gdb("tbreak checkpoint", "continue")
+    gdb("disconnect")
+    server.expect(REOPENED)
+    second = connect(server, file, mode="extended-remote")
+    assert "checkpoint (" in second("backtrace")
+    assert "detached]" in second("detach")
+    assert_goes_on(program)
 
 
 @pytest.mark.parametrize("situation", ["running", "nested", "crashed"])

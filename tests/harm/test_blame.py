@@ -61,6 +61,21 @@ def test_a_change_is_reported_as_what_it_is(launch, variant, command, words):
     run_to_end(gdb)
 
 
+@pytest.mark.parametrize(
+    ("variant", "command"),
+    [("proc-mem", WATCH), ("proc-mem stores-again", WATCH), ("shared sleeper", WATCH_BYTE)],
+)
+def test_a_write_by_another_process_is_found_and_blamed_on_it(launch, variant, command):
+    gdb = launch("blame", f"{variant} plain-calls")
+    text = gdb(command, "continue")
+    assert "New value" in text
+    assert notices(text, "another process")
+    # The stop at `done` wakes the sleeper, and would bring the change to light in any case.
+    assert " done (" not in gdb("thread apply 1 backtrace")
+    assert functions_until_done(gdb) == []
+    run_to_end(gdb)
+
+
 def test_the_reason_for_a_refused_point_reaches_the_console(launch):
     gdb = launch("plain", options=["--disable", "hardware"])
     text = gdb("break *16", "continue")

@@ -55,6 +55,25 @@ def test_a_child_inherits_no_point_and_its_parent_keeps_them(launch, how):
     run_to_end(gdb)
 
 
+@pytest.mark.parametrize(
+    ("name", "variant"),
+    [("kernel_use", "io_uring no-mapping"), ("mappings", "stack"), ("mappings", "private-file")],
+)
+def test_a_guard_goes_unnoticed_in_a_hidden_program(launch, name, variant):
+    gdb = launch(name, f"{variant} hidden", prefix=UNPRIVILEGED)
+    gdb(WATCH)
+    assert functions_until_done(gdb) == ["touch"]
+    run_to_end(gdb)
+
+
+def test_the_hidden_owner_of_a_robust_mutex_is_known_to_have_died(attach):
+    gdb = attach("robust", "signal locks-late hidden", both=UNPRIVILEGED)
+    gdb(WATCH, "handle SIGTERM nostop noprint pass")
+    assert functions_until_done(gdb) == ["touch"]
+    gdb("continue")
+    assert_passes(gdb.program)
+
+
 def test_the_exec_of_an_unreadable_file_runs_on(launch, checked, tmp_path):
     secret = shutil.copy(checked("denied"), tmp_path / "secret")
     secret.chmod(0o111)

@@ -26,6 +26,7 @@ from tests.rig.tools import I386, x86_only
         ("io_uring submitted-before", WATCH),
         ("io_uring by-worker", READ_WATCH),
         ("io_uring registered threaded", WATCH),
+        ("io_uring no-mapping no-descriptor busy submitted-before", WATCH),
         ("aio", WATCH),
         ("aio threaded", READ_WATCH),
         ("zerocopy", READ_WATCH),
@@ -39,6 +40,16 @@ from tests.rig.tools import I386, x86_only
 def test_memory_that_the_kernel_uses_later(launch, variant, command):
     gdb = launch("kernel_use", variant)
     gdb(command)
+    assert functions_until_done(gdb) == ["touch"]
+    run_to_end(gdb)
+
+
+@pytest.mark.parametrize(
+    "variant", ["long-write threaded", "same-value", pytest.param("vsyscall", marks=x86_only)]
+)
+def test_a_call_has_its_whole_effect_beside_a_watch(launch, variant):
+    gdb = launch("kernel_use", variant)
+    gdb(WATCH)
     assert functions_until_done(gdb) == ["touch"]
     run_to_end(gdb)
 

@@ -38,6 +38,37 @@ def test_code_that_the_program_copies(launch, how, mechanism, leave):
     leave(gdb)
 
 
+@pytest.mark.parametrize(
+    ("variant", "function", "leave"),
+    [
+        ("two-mappings", "mix", run_to_end),
+        ("rwx after-done", "mix", detach),
+        ("rwx in-child", "mix", run_to_end),
+        ("short", "next", run_to_end),
+    ],
+)
+def test_a_function_that_is_copied_with_its_trap(launch, variant, function, leave):
+    gdb = launch("copied_function", variant, options=NO_HARDWARE)
+    gdb(f"break {function}")
+    assert functions_until_done(gdb) == [function]
+    leave(gdb)
+
+
+def test_a_function_that_is_copied_with_its_jump_to_a_pad(launch):
+    gdb = launch("copied_function", "rwx", options=NO_HARDWARE)
+    gdb("break mix if never")
+    assert functions_until_done(gdb) == []
+    assert " pad " in gdb("monitor points")
+    run_to_end(gdb)
+
+
+def test_a_mapping_that_replaces_the_watched_one_stays_whole(launch):
+    gdb = launch("mappings", "whole replaced")
+    gdb(WATCH)
+    assert functions_until_done(gdb) == ["touch"]
+    run_to_end(gdb)
+
+
 @pytest.mark.parametrize("kind", [on_boards("untouched"), "written", "file"])
 def test_a_mapping_is_whole_again_after_a_detach(attach, kind):
     gdb = attach("mappings", f"whole {kind}")

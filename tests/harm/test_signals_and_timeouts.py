@@ -27,7 +27,7 @@ def test_sigtrap_survives_a_dlopen_in_an_attached_process(attach, options):
 
 
 CALLS = [on_boards("sigtimedwait"), "semtimedop", "epoll_wait", "epoll_pwait2", "io_getevents"]
-CALLS += ["poll", "nanosleep", "SO_RCVTIMEO", "SO_SNDTIMEO"]
+CALLS += ["poll", "nanosleep", "SO_RCVTIMEO", "SO_SNDTIMEO", "VTIME"]
 
 
 @pytest.mark.parametrize("call", CALLS)

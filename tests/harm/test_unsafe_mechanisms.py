@@ -6,6 +6,7 @@ from tests.harm.helpers import (
     NO_HARDWARE,
     READ_WATCH,
     WATCH,
+    assert_passes,
     continue_until_waiting,
     detach,
     notices,
@@ -30,6 +31,8 @@ CONDITION = "break pass_by if never"
         ("mdwe rwx", READ_WATCH),
         ("seal-data", WATCH),
         ("seal-code", "hbreak touch"),
+        ("implies-exec", "hbreak touch"),
+        ("implies-exec", WATCH),
     ],
 )
 def test_rights_that_could_not_be_given_back(launch, fact, command, when):
@@ -105,6 +108,31 @@ def test_seccomp_filters_in_an_attached_process(attach, variant, prefix):
     gdb = attach("restricted", variant, prefix=prefix, flags=["-no-pie"])
     gdb(WATCH)
     assert functions_until_done(gdb) == ["touch"] * 2
+    detach(gdb)
+
+
+def test_a_filter_in_the_only_thread_that_is_awake(launch):
+    gdb = launch("restricted", "filtered-thread", prefix=NO_ADMIN)
+    gdb(WATCH)
+    assert functions_until_done(gdb) == ["touch"]
+    run_to_end(gdb)
+
+
+def test_a_filter_in_the_only_thread_that_is_awake_in_non_stop_mode(launch):
+    gdb = launch("restricted", "filtered-thread", prefix=NO_ADMIN, setup=["set non-stop on"])
+    gdb("delete", WATCH)
+    gdb.send("continue\n")
+    gdb.expect(r"Thread 2 .*? hit Hardware watchpoint.*?touch \(.*?\n\d+\t.*?\n")
+    gdb.send("delete\ncontinue -a\n")
+    gdb.expect("exited normally")
+    assert_passes(gdb.program)
+
+
+def test_an_untraced_process_in_the_same_memory_meets_no_guard(attach):
+    gdb = attach("restricted", "shared-memory")
+    gdb(WATCH)
+    assert functions_until_done(gdb) == ["touch"]
+    assert notices(gdb.output, "stepped")
     detach(gdb)
 
 

@@ -1,10 +1,12 @@
 /* gdb stops this program at the first instruction of `checkpoint`, where the registers hold its
    arguments, and goes away in the middle of something. Build it with optimization. */
 #include "harm.h"
+#include <setjmp.h>
 #include <sys/auxv.h>
 
 volatile long first = 11;
 static volatile sig_atomic_t is_released;
+static jmp_buf top_level;
 
 static void release(int number) { is_released = 1; }
 
@@ -34,6 +36,12 @@ KEPT long locking(long a, long b, long c, double x) {
     return pthread_mutex_unlock(&page->lock);
 }
 
+/* Interpreters report an error like this, and the call then never returns. */
+KEPT long leap(long a, long b, long c, double x) {
+    if (a) slow(a, b, c, x);
+    longjmp(top_level, 1);
+}
+
 KEPT long stuck(long a, long b, long c, double x) {
     static pthread_mutex_t lock;
     sigset_t every;
@@ -45,6 +53,16 @@ KEPT long stuck(long a, long b, long c, double x) {
 
 KEPT long crash(long a, long b, long c, double x) { return *(volatile long *)a; }
 
+/* This overwrites the frames that the jump has left, and waits further down the stack. */
+KEPT void recover(void) {
+    char filler[PAGE];
+    memset(filler, 'f', sizeof filler);
+    dprintf(1, "RECOVERING\n");
+    await_byte('r');
+    CHECK(is_filled(filler, 'f', sizeof filler));
+    dprintf(1, "RECOVERED\n");
+}
+
 int main(int count, char **words) {
     /* gdb copies an instruction to the entry point for a displaced step. */
     char entry[64];
@@ -52,7 +70,10 @@ int main(int count, char **words) {
     begin(count, words);
     signal(SIGUSR1, release);
     meet();
-    checkpoint(11, 12, 13, 14, 15, 16, 1.5, 2.5);
+    if (setjmp(top_level))
+        recover();
+    else
+        checkpoint(11, 12, 13, 14, 15, 16, 1.5, 2.5);
     hold();
     sigset_t blocked;
     CHECK(sigprocmask(SIG_BLOCK, NULL, &blocked) == 0 && !sigismember(&blocked, SIGTERM));

@@ -48,8 +48,10 @@ static inline void hold(void) {
     await_byte('\n');
 }
 
+/* A hidden program shuts an unprivileged tracer out of its /proc before any point is set. */
 static inline void meet(void) {
     hold();
+    if (HAS("hidden")) CHECK(prctl(PR_SET_DUMPABLE, 0) == 0);
     ready();
 }
 

@@ -15,8 +15,11 @@ static void through_ring(void) {
     int operation = fixed ? IORING_OP_READ_FIXED : IORING_OP_READ;
     struct iovec buffer = {page->beside, 5};
     char back[5];
-    open_ring(0);
+    open_ring((HAS("no-mapping") ? NO_MMAP : 0) | (HAS("no-descriptor") ? NO_DESCRIPTOR : 0));
     CHECK(pipe(ends) == 0);
+    /* trapline stops following the calls of a busy program, so it does not see the submission. */
+    if (HAS("busy"))
+        for (int index = 0; index < 2000; index++) getppid();
     if (early) submit(operation, flags, ends[0], page->beside, 5);
     meet();
     if (fixed)
@@ -111,6 +114,66 @@ static void mapped_twice(void) {
     CHECK(page->word == 7);
 }
 
+static char long_message[1 << 20];
+static int pipe_ends[2];
+static volatile pid_t sleeper;
+
+static void *write_long_message(void *unused) {
+    sleeper = gettid();
+    CHECK(write(pipe_ends[1], long_message, sizeof long_message) == sizeof long_message);
+    close(pipe_ends[1]);
+    return NULL;
+}
+
+/* trapline gives up its own memory when a mapping fails. Waking the writer for that would make its
+   call return early, with the part that fits in the pipe. */
+static void long_write(void) {
+    static char received[1 << 16];
+    CHECK(pipe(pipe_ends) == 0);
+    meet();
+    read_through_pipe(page->beside);
+    pthread_t writer = start(write_long_message, NULL);
+    wait_until_asleep(&sleeper);
+    CHECK(mmap(NULL, SIZE_MAX / 4, RW, ANONYMOUS, -1, 0) == MAP_FAILED && errno == ENOMEM);
+    while (read(pipe_ends[0], received, sizeof received) > 0) {}
+    pthread_join(writer, NULL);
+}
+
+static void *spoil_and_end_child(void *status) {
+    wait_until_asleep(&sleeper);
+    *(int *)status = -1;
+    CHECK(write(pipe_ends[1], "x", 1) == 1);
+    return NULL;
+}
+
+/* The kernel stores the value that the buffer had when the call began, which must not be lost. */
+static void same_value(void) {
+    int *status = (int *)page->beside;
+    CHECK(pipe(pipe_ends) == 0);
+    if (fork() == 0) {
+        close(pipe_ends[1]);
+        _exit(read(pipe_ends[0], &(char){0}, 1) != 1);
+    }
+    meet();
+    pthread_t spoiler = start(spoil_and_end_child, status);
+    sleeper = gettid();
+    CHECK(wait(status) > 0 && *status == 0);
+    pthread_join(spoiler, NULL);
+}
+
+/* The kernel emulates the functions of this page, so their stores are made in no system call. */
+static void through_vsyscall(void) {
+#ifdef __x86_64__
+    long (*old_time)(volatile long *) = (void *)0xffffffffff600400;
+    NEED(has_rights(old_time, "--x") || has_rights(old_time, "r-x"), "a kernel with vsyscall");
+    meet();
+    long now = old_time(&page->word);
+    CHECK(now > 0 && page->word == now);
+#else
+    NEED(0, "x86-64");
+#endif
+}
+
 int main(int count, char **words) {
     begin(count, words);
     void (*access)(Large *) = HAS("cmdline") ? (void *)peek : touch;
@@ -120,6 +183,9 @@ int main(int count, char **words) {
     else if (HAS("zerocopy")) without_copying();
     else if (HAS("vmsplice")) spliced();
     else if (HAS("cmdline")) command_line(words[0]);
+    else if (HAS("long-write")) long_write();
+    else if (HAS("same-value")) same_value();
+    else if (HAS("vsyscall")) through_vsyscall();
     else mapped_twice();
     access(watched);
     done();

@@ -1,6 +1,7 @@
 /* mappings HOW: memory that is shared, that must stay in one piece, that is scarce, or that the
    program wants for itself. */
 #include "harm.h"
+#include <alloca.h>
 #include <sys/shm.h>
 
 static void read_and_touch(void) {
@@ -43,11 +44,42 @@ static void whole(void) {
     if (HAS("written")) memset(memory, 0, SIZE);
     use_page(memory + 4 * PAGE);
     meet();
+    if (HAS("replaced")) CHECK(mmap(memory, SIZE, RW, flags, file, 0) == memory);
     memory[0] = memory[SIZE - 1] = 1;
     touch(watched);
     done();
     /* A mapping can grow only if it is in one piece. */
     CHECK(mremap(memory, SIZE, 2 * SIZE, MREMAP_MAYMOVE) != MAP_FAILED);
+}
+
+/* A private page follows its file only until something writes to the page. */
+static void private_file(void) {
+    int file = file_of(PAGE);
+    use_page(map(PAGE, RW, MAP_PRIVATE, file));
+    meet();
+    CHECK(pwrite(file, "x", 1, page->beside - (char *)page) == 1 && page->beside[0] == 'x');
+    touch(watched);
+    done();
+}
+
+/* The C library reads this from /proc/self/maps, where a guard would cut the stack in pieces. */
+static size_t stack_size(void) {
+    pthread_attr_t attributes;
+    size_t size;
+    CHECK(pthread_getattr_np(pthread_self(), &attributes) == 0);
+    CHECK(pthread_attr_getstacksize(&attributes, &size) == 0);
+    return size;
+}
+
+/* The watched page is well away from the frames that are in use. */
+static void on_stack(void) {
+    char *room = memset(alloca(5 * PAGE), 0, 5 * PAGE);
+    use_page((void *)((uintptr_t)(room + 2 * PAGE) & -PAGE));
+    size_t before = stack_size();
+    meet();
+    CHECK(stack_size() == before);
+    touch(watched);
+    done();
 }
 
 static void scarce(void) {
@@ -104,6 +136,8 @@ int main(int count, char **words) {
     begin(count, words);
     if (HAS("shared")) shared();
     else if (HAS("whole")) whole();
+    else if (HAS("private-file")) private_file();
+    else if (HAS("stack")) on_stack();
     else if (HAS("scarce")) scarce();
     else if (HAS("overlaid")) overlaid();
     else with_tags();

@@ -2,7 +2,9 @@
 #include "harm.h"
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <stddef.h>
+#include <sys/personality.h>
 
 /* Older headers lack these. */
 enum { SET_MDWE = 65, REFUSE_EXEC_GAIN = 1, SET_DISPATCH = 59, MSEAL = 462 };
@@ -54,6 +56,7 @@ static void seal(void *address) {
 static void impose(void) {
     if (HAS("mdwe")) NEED(prctl(SET_MDWE, REFUSE_EXEC_GAIN, 0, 0, 0) == 0, "PR_SET_MDWE");
     if (HAS("seccomp")) forbid_call();
+    if (HAS("implies-exec")) NEED(personality(READ_IMPLIES_EXEC) != -1, "READ_IMPLIES_EXEC");
     if (HAS("seal-data")) seal(page);
     if (HAS("seal-code")) seal(touch);
     if (HAS("data-limit")) {
@@ -103,6 +106,56 @@ static void *work(void *unused) {
     return NULL;
 }
 
+static pthread_barrier_t meeting;
+static volatile pid_t joiner;
+static int go_ahead[2];
+
+static void *work_under_filter(void *unused) {
+    install_filter(&(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW), 1);
+    pthread_barrier_wait(&meeting);
+    CHECK(read(go_ahead[0], &(char){0}, 1) == 1);
+    wait_until_asleep(&joiner);
+    read_through_pipe(page->beside);
+    page->word++;
+    touch(watched);
+    return NULL;
+}
+
+/* The thread that could close a guard is asleep by the time the filtered one needs it opened. */
+static void join_filtered_thread(void) {
+    joiner = gettid();
+    CHECK(pipe(go_ahead) == 0);
+    pthread_barrier_init(&meeting, NULL, 2);
+    pthread_t thread = start(work_under_filter, NULL);
+    pthread_barrier_wait(&meeting);
+    meet();
+    CHECK(write(go_ahead[1], "x", 1) == 1);
+    pthread_join(thread, NULL);
+    done();
+    CHECK(page->word == 1 && watched->bytes[100] == 1);
+}
+
+static int store_when_told(void *pipe_ends) {
+    int *ends = pipe_ends;
+    char byte;
+    close(ends[1]);
+    page->word = read(ends[0], &byte, 1);
+    return 0;
+}
+
+/* The child is no thread of this process, so an attach leaves it untraced. */
+static void share_memory(void) {
+    static char stack[16 * PAGE] PAGE_ALIGNED;
+    int ends[2], status;
+    CHECK(pipe(ends) == 0);
+    CHECK(clone(store_when_told, stack + sizeof stack, CLONE_VM | SIGCHLD, ends) > 0);
+    meet();
+    CHECK(write(ends[1], "x", 1) == 1);
+    CHECK(wait(&status) > 0 && status == 0 && page->word == 1);
+    touch(watched);
+    done();
+}
+
 int main(int count, char **words) {
     begin(count, words);
     CHECK(getrlimit(RLIMIT_DATA, &limit) == 0);
@@ -119,7 +172,11 @@ int main(int count, char **words) {
         work(NULL);
         return 0;
     }
-    if (HAS("one-thread"))
+    if (HAS("filtered-thread"))
+        join_filtered_thread();
+    else if (HAS("shared-memory"))
+        share_memory();
+    else if (HAS("one-thread"))
         pthread_join(start(work, NULL), NULL);
     else
         work(NULL);

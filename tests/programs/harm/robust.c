@@ -4,8 +4,9 @@
 
 static void own_and_end(void) {
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
-    CHECK(pthread_mutex_lock(&page->lock) == 0);
+    if (!HAS("locks-late")) CHECK(pthread_mutex_lock(&page->lock) == 0);
     meet();
+    if (HAS("locks-late")) CHECK(pthread_mutex_lock(&page->lock) == 0);
     touch(watched);
     done();
     if (HAS("signal")) raise(SIGTERM);

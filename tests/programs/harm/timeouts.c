@@ -5,6 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/sem.h>
 #include <sys/socket.h>
+#include <termios.h>
 #include <time.h>
 
 /* The kernel counts a socket's timeout in ticks of its clock, so that may be one tick short. */
@@ -48,6 +49,20 @@ static void wait_on_socket(int option) {
     }
 }
 
+/* A terminal counts its timeout in tenths of a second. */
+static void wait_on_terminal(void) {
+    struct termios modes;
+    int master = posix_openpt(O_RDWR | O_NOCTTY);
+    NEED(master >= 0 && grantpt(master) == 0 && unlockpt(master) == 0, "a pseudo-terminal");
+    int terminal = open(ptsname(master), O_RDWR | O_NOCTTY);
+    CHECK(tcgetattr(terminal, &modes) == 0);
+    cfmakeraw(&modes);
+    modes.c_cc[VMIN] = 0;
+    modes.c_cc[VTIME] = (MILLISECONDS + 99) / 100;
+    CHECK(tcsetattr(terminal, TCSANOW, &modes) == 0);
+    TIMES_OUT(read(terminal, &(char){0}, 1) == 0, LONGEST_TICK);
+}
+
 static void *wait_it_out(void *unused) {
     struct epoll_event event;
     int poller = epoll_create1(0);
@@ -75,6 +90,8 @@ static void *wait_it_out(void *unused) {
         TIMES_OUT(poll(NULL, 0, MILLISECONDS) == 0, 0);
     } else if (HAS("nanosleep")) {
         TIMES_OUT(nanosleep(&timeout, NULL) == 0, 0);
+    } else if (HAS("VTIME")) {
+        wait_on_terminal();
     } else {
         wait_on_socket(HAS("SO_RCVTIMEO") ? SO_RCVTIMEO : SO_SNDTIMEO);
     }
