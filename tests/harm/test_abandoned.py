@@ -82,6 +82,18 @@ def test_a_function_that_holds_a_lock_is_left_to_finish(at_checkpoint):
     assert_goes_on(gdb.program)
 
 
+def test_a_function_that_waits_for_a_command_is_left_to_finish(at_checkpoint):
+    gdb = at_checkpoint(options=["--once"])
+    gdb("delete")
+    gdb.send(f"print run_command{ARGUMENTS}\n")
+    gdb.program.expect("INSIDE")
+    gdb.process.kill()
+    gdb.server.expect("stays attached")
+    gdb.program.send("\n")
+    assert "taken out" not in gdb.server.finish()
+    assert_goes_on(gdb.program)
+
+
 def test_an_abandoned_call_that_ends_in_a_longjmp_is_forgotten(at_checkpoint):
     gdb = at_checkpoint(options=["--once"])
     gdb("delete")

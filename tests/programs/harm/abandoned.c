@@ -36,6 +36,13 @@ KEPT long locking(long a, long b, long c, double x) {
     return pthread_mutex_unlock(&page->lock);
 }
 
+/* After its line, the command outlasts the time between two of trapline's looks at a call. */
+KEPT long run_command(long a, long b, long c, double x) {
+    pthread_mutex_lock(&page->lock);
+    CHECK(system("echo INSIDE; read line; sleep 1.2") == 0);
+    return pthread_mutex_unlock(&page->lock);
+}
+
 /* Interpreters report an error like this, and the call then never returns. */
 KEPT long leap(long a, long b, long c, double x) {
     if (a) slow(a, b, c, x);

@@ -104,16 +104,14 @@ class Errands:
             self._before = self._displaced = None
 
     def note_resume(self, copy: Overwrite | None) -> None:
-        """gdb keeps a breakpoint at the return address for as long as it waits for a call."""
-        table = self._points.table
-        awaited = (call for call in self._calls if table.has_client_breakpoint(call.returns_to))
-        self._calls = list(filter(self._is_live, awaited))
+        self._calls = list(filter(self._is_live, self._calls))
         self._displaced = self._displacement(copy)
         if self._before and self._tracee.registers.sp < self._before.sp:
             self._note_call(self._before)
         self._before, self.are_open = None, bool(self._calls or self._displaced)
 
     def _note_call(self, before: _Snapshot) -> None:
+        """gdb begins a call with a breakpoint at its return address."""
         tracee, space, returns_to = self._tracee, self._points.space, self._return_address()
         if self._points.table.has_client_breakpoint(returns_to):
             code = [region for region in space.regions() if region.protection & PROT_EXEC]
