@@ -23,7 +23,7 @@ from .survey import survey
 _PLACEMENTS = 14
 _SHORTEST, _LONGEST, _MOST_HITS = 0.03, 0.3, 100
 _POLL = 0.003
-_RIGHTLY_STEPPED = "will be stepped.*(io_uring|restartable sequences|robust lock|at any time)"
+_RIGHTLY_STEPPED = "will be stepped.*(io_uring|restartable|robust lock|at any time|same memory)"
 
 
 class Manner(NamedTuple):

@@ -110,7 +110,8 @@ def request(command: int, tid: int, address: int = 0, data: int = 0) -> int:
     try:
         result: int = func.ptrace(command, tid, address, data)
     except PtraceError as error:
-        if error.errno == errno.ESRCH:
+        # SIGKILL moves a leader on to the stop at its exit, where it cannot be told to listen.
+        if error.errno == errno.ESRCH or (command, error.errno) == (LISTEN, errno.EIO):
             raise ThreadGone(tid) from None
         raise PtraceFailed(tid, error.errno) from None
     return result

@@ -35,11 +35,11 @@ class _Facts:
         return self._injector.confinement.refusal_among(self._space.threads)
 
     @cached_property
-    def untraced_sharer(self) -> int | None:
-        tid, ours = self._space.live_tid(), {each.pid for each in self._space.threads}
+    def other_sharer(self) -> int | None:
+        """A process that has been attached to separately knows nothing of these guards either."""
+        tid, ours = self._space.live_tid(), {n for t in self._space.threads for n in (t.pid, t.tid)}
         others = (pid for pid in procfs.process_ids() if pid not in ours)
-        sharers = (pid for pid in others if libc.share_memory(tid, pid))
-        return next((pid for pid in sharers if not self._space.tracer.is_tracing(pid)), None)
+        return next((pid for pid in others if libc.share_memory(tid, pid)), None)
 
     @cached_property
     def read_implies_exec(self) -> bool:
@@ -82,8 +82,8 @@ class Hazards:
         facts = self.facts()
         if guard.denied & ~PROT_EXEC and (user := self._background.obeying_rights()):
             yield f"the program uses {user}, whose work a guard would make fail"
-        if facts.untraced_sharer:
-            yield f"process {facts.untraced_sharer} runs in the same memory, and is not traced"
+        if facts.other_sharer:
+            yield f"process {facts.other_sharer} runs in the same memory, and would die on a guard"
         if guard.denied & PROT_WRITE and self._exceeds_data_limit(tracee, facts.data_limit):
             yield "the program is over its RLIMIT_DATA, so the guard would not open"
         if guard.denied & PROT_READ and any(a in bounds(guard) for a in self._kernel_reads(guard)):
