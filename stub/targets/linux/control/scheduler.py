@@ -21,6 +21,7 @@ from stub.targets.linux.points.thread import ThreadPoints
 from stub.targets.linux.tracee import BORN, Mode, Plan, State, Tracee
 
 _PLAIN_STOPS = (Event.SIGNAL, Event.SYSCALL, Event.STOP)
+_AT_A_CALL = (State.SYSCALL_ENTRY, State.SYSCALL_EVENT, State.SYSCALL_EXIT)
 _STOP = Motion.STOP
 
 
@@ -149,7 +150,7 @@ class Scheduler:
 
     def _leave_syscall(self, tracee: Tracee) -> None:
         """gdb cannot restore a thread that is inside a call, so show it none unless it asks."""
-        if not (tracee.state.in_syscall and tracee.state.is_stopped) or tracee.in_vfork:
+        if tracee.state not in _AT_A_CALL or tracee.in_vfork:
             return
         thread = self._inferiors.thread_of(tracee)
         if thread is None or thread.unreported:
@@ -157,9 +158,12 @@ class Scheduler:
         try:
             if tracee.state is State.SYSCALL_ENTRY:
                 thread.process.space_points.injector.put_off_syscall(tracee)
-            else:
+            elif tracee.state is State.SYSCALL_EVENT:
                 self._tracer.resume(tracee, Plan(Mode.FINISH_SYSCALL))
                 self._tracer.await_stop(tracee)
+            elif tracee.arch.syscalls.rewinds_before_stop and tracee.will_restart_syscall():
+                # Until the kernel has rewound the call, its first argument is hidden.
+                thread.process.space_points.injector.remote(tracee).reach_event_stop()
         except TargetError as error:
             self._on_failure([tracee.tid], error)
 

@@ -6,7 +6,7 @@ from stub.targets.api.requests import Point, PointKind
 from stub.targets.arch.triggers import Pool, Trigger, TriggerKind, TriggerModel
 from stub.targets.linux.options import Options
 from stub.targets.linux.points.record import Record
-from stub.targets.linux.tracee.triggers import capacity
+from stub.targets.linux.tracee.triggers import capacity, perf_sets_them
 
 _WATCH_TRIGGERS = {
     PointKind.WRITE: TriggerKind.WRITE,
@@ -24,6 +24,7 @@ class TriggerAllocator:
         self._model = model
         self._enabled = options.hardware
         self._capacity = capacity(model, options.perf) if options.hardware else {}
+        self._use_perf = options.perf
         self._evict = evict
         self.owners: dict[Trigger, list[Record]] = {}
 
@@ -47,6 +48,9 @@ class TriggerAllocator:
         for trigger in wanted:
             self.owners.setdefault(trigger, []).append(record)
         return tuple(wanted)
+
+    def uses_perf(self) -> bool:
+        return perf_sets_them(self._model, self._use_perf)
 
     def release(self, owner: Record, triggers: tuple[Trigger, ...]) -> None:
         for trigger in triggers:

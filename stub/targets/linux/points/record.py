@@ -102,7 +102,7 @@ class Record:
     @property
     def need(self) -> int:
         """How badly the point needs a trigger. A trap is as fast as one, and a guard is not."""
-        if not self.inserted:
+        if not self.inserted or self.location.hook:
             return 0
         return 1 if self.can_be_trap else 2
 

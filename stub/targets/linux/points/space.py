@@ -33,6 +33,7 @@ class SpacePoints:
 
     def add_thread(self, tracee: Tracee) -> ThreadPoints:
         self.space.add(tracee)
+        self.table.note_birth()
         return ThreadPoints(tracee, self.installer, self.watches, self._blame)
 
     def remove_thread(self, thread: ThreadPoints) -> None:
@@ -95,7 +96,8 @@ class SpacePoints:
     def _plan_run(self, threads: Mapping[ThreadPoints, bool]) -> None:
         """A step sees all that its thread does, so only a free run is worth following."""
         was_followed, runners = self.monitor.follows_all, list(threads.values()).count(False)
-        forces_sigtrap = runners and (self.installer.layout.patches or self.table.triggers)
+        by_ptrace = runners and self.table.triggers and not self.table.allocator.uses_perf()
+        forces_sigtrap = by_ptrace or (runners and self.installer.layout.patches)
         self.monitor.plan_run(runners, bool(forces_sigtrap))
         if self.monitor.follows_all and not was_followed:
             self.installer.guards.hazards.forget()

@@ -25,6 +25,8 @@ MAX_POINTS = 200_000
 _REMEMBERED = 4096
 # A trigger leaves the code untouched, so it gives way to a pad only after so many false tests.
 _HOT = 100
+_FEW_THREADS = 64
+_HOOK = "gdb's own, in the loader or libc"
 _GDB_VALUE_LIMIT = 1 << 16
 
 
@@ -43,6 +45,7 @@ class PointTable:
         # What every thread is to be armed with, as of the latest `commit`.
         self.triggers: tuple[Trigger, ...] = ()
         self.changed = False
+        self._births = 0
         # Some code has been changed, besides gdb's hooks, and the program may have copied it.
         self.has_had_traps = False
 
@@ -148,10 +151,31 @@ class PointTable:
         for record in sorted(self.in_software, key=lambda record: -record.need):
             if not record.service.pad:
                 self._take_triggers(record, by_force=False)
+        self._review_hook()
         self.triggers = tuple(self.allocator.owners)
         points_log.debug("triggers %s; %d other points", self.triggers, len(self.in_software))
         self._forget_old_records()
         self.changed = False
+
+    def _review_hook(self) -> None:
+        """gdb's first hook gets a spare perf trigger, which unlike a trap forces no SIGTRAP.
+
+        A first trigger slows every context switch, and each trigger the birth of every thread. So
+        the hook has one only beside others, and only in a program that makes few threads.
+        """
+        owners = [each for owners in self.allocator.owners.values() for each in owners]
+        holder = next((each for each in owners if each.location.hook), None)
+        is_spare = all(each.location.hook or each.service.pad for each in self.in_software)
+        is_cheap = self._births < _FEW_THREADS and len(owners) > bool(holder)
+        if not (is_spare and is_cheap and self.allocator.uses_perf()):
+            if holder:
+                self._to_software(holder, _HOOK)
+        elif not holder and (hook := next((r for r in self.in_software if r.location.hook), None)):
+            self._give_triggers(hook, self.allocator.take(hook, by_force=False), _HOOK)
+
+    def note_birth(self) -> None:
+        self._births += 1
+        self.changed = self.changed or self._births == _FEW_THREADS
 
     def note_layout(self, mechanisms: Mapping[Record, Mechanism]) -> None:
         for record, mechanism in mechanisms.items():
@@ -183,7 +207,7 @@ class PointTable:
         else:
             self.breakpoints.setdefault(record.point.address, []).append(record)
         if record.location.hook:
-            self._to_software(record, "gdb's own, in the loader or libc")
+            self._to_software(record, _HOOK)
         elif not self._take_triggers(record, by_force=True):
             self._to_software(record, self.allocator.why_none_for(record.point))
 
@@ -204,16 +228,20 @@ class PointTable:
     def _take_triggers(self, record: Record, by_force: bool) -> bool:
         if record.location.hook or record.agent:
             return False
-        if triggers := self.allocator.take(record, by_force):
+        triggers = self.allocator.take(record, by_force)
+        self._give_triggers(record, triggers, "a hardware trigger was free")
+        return bool(triggers)
+
+    def _give_triggers(self, record: Record, triggers: tuple[Trigger, ...], reason: str) -> None:
+        if triggers:
             self.in_software.pop(record, None)
             why_no_pad = record.service.why_no_pad if record.misses >= _HOT else ""
-            reason = "a hardware trigger was free"
             record.service = Service(Mechanism.TRIGGER, reason, triggers, None, why_no_pad)
-        return bool(triggers)
 
     def _to_software(self, record: Record, reason: str) -> None:
         self.allocator.release(record, record.service.triggers)
         self.in_software[record] = None
+        reason = _HOOK if record.location.hook else reason
         record.service = Service(Mechanism.TRAP if record.can_be_trap else Mechanism.GUARD, reason)
         self.changed = True
 

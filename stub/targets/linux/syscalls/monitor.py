@@ -23,7 +23,7 @@ class Need(Enum):
 class SyscallMonitor:
     """Any need is met by stopping every thread at the entry and the exit of every call.
 
-    gdb always has a trap in the loader, and to repair what that does to SIGTRAP takes seeing the
+    gdb keeps a breakpoint in the loader, and to repair what a trap there does to SIGTRAP takes seeing the
     calls too. That is not worth a program's speed, so it is done only while they are few.
     """
 

@@ -74,6 +74,11 @@ class Triggers:
         self._arm_by_perf(())
 
 
+def perf_sets_them(model: TriggerModel, use_perf: bool) -> bool:
+    """Whether a trigger will, as far as can be told beforehand, stop a thread with no SIGTRAP."""
+    return use_perf and model.perf_works and all(map(_perf_slots, model.pools))
+
+
 def capacity(model: TriggerModel, use_perf: bool) -> dict[Pool, int]:
     """Return how many slots of each pool can be used."""
     if model.ptrace:
