@@ -26,6 +26,14 @@ def test_sigtrap_survives_a_dlopen_in_an_attached_process(attach, options):
     assert_passes(gdb.program)
 
 
+def test_sigtrap_survives_a_dlopen_in_a_busy_program(launch):
+    gdb = launch("trap_action", "handled blocked busy")
+    if "perf" not in gdb("monitor points"):
+        pytest.skip("needs triggers that are set through perf")
+    assert "exited normally" in gdb("continue")
+    assert_passes(gdb.program)
+
+
 CALLS = [on_boards("sigtimedwait"), "semtimedop", "epoll_wait", "epoll_pwait2", "io_getevents"]
 CALLS += ["poll", "nanosleep", "SO_RCVTIMEO", "SO_SNDTIMEO", "VTIME"]
 

@@ -1,5 +1,5 @@
-/* trap_action [handled|ignored] [blocked] [thread]: sets SIGTRAP up and then loads a library,
-   which takes it over gdb's own breakpoint in the loader. */
+/* trap_action [handled|ignored] [blocked] [thread] [busy]: sets SIGTRAP up and then loads a
+   library, which takes it over gdb's own breakpoint in the loader. */
 #include "harm.h"
 #include <dlfcn.h>
 
@@ -23,6 +23,7 @@ static void *load(void *unused) {
 int main(int count, char **words) {
     begin(count, words);
     meet();
+    for (int round = 0; HAS("busy") && round < 5000; round++) getppid();
     if (HAS("thread"))
         pthread_join(start(load, NULL), NULL);
     else

@@ -102,3 +102,10 @@ def test_whatever_a_pads_test_raises_is_left_to_the_stub(raised):
     assert (
         reason(signal(*raised, DATA, was_testing=True), is_guard_fault=DATA) is Reason.PAD_CONDITION
     )
+
+
+def test_copies_that_the_program_has_made_of_our_code():
+    trap, wild = signal(SIGTRAP, SI_KERNEL), signal(SIGSEGV, SEGV_MAPERR, PC)
+    assert reason(trap, is_programs_trap=PC - 1, is_copied_trap=PC - 1) is Reason.COPIED_TRAP
+    assert reason(wild, is_wild_jump=PC) is Reason.COPIED_JUMP
+    assert reason(wild) is Reason.SIGNAL

@@ -4,9 +4,9 @@ import struct
 from collections.abc import Sequence
 
 from stub.targets.arch import TRAP_HWBKPT, instructions, triggers
-from stub.targets.arch.aarch64.transfers import untagged
 from stub.targets.arch.registers import Probe
 from stub.targets.arch.triggers import Trigger, TriggerKind, UserArea
+from stub.targets.spans import untagged
 
 NT_ARM_HW_BREAK = 0x402
 NT_ARM_HW_WATCH = 0x403

@@ -6,6 +6,7 @@ from stub.targets.arch.aarch64 import encoding as a64
 from stub.targets.arch.aarch64 import scalable, transfers
 from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
 from stub.targets.bits import field
+from stub.targets.spans import untagged
 
 _LENGTH = 4
 _LOAD_OR_STORE = (0x0A000000, 0x08000000)
@@ -46,7 +47,7 @@ class Aarch64Instructions(InstructionSet):
                 return None
             return [transfer.access] if transfer.access.length else []
         if word & ~31 in _ZERO_BLOCK and (size := self._zeroed_block_size()):
-            address = transfers.untagged(transfers.general(read, word & 31))
+            address = untagged(transfers.general(read, word & 31))
             return [Access(address - address % size, size, False, True)]
         if a64.matches(word, scalable.TRANSFERS):
             return scalable.accesses(word, read) if self._vector_prefix == "z" else None

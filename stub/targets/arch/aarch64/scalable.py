@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from stub.targets.arch.aarch64.encoding import Pattern
-from stub.targets.arch.aarch64.transfers import general, untagged
+from stub.targets.arch.aarch64.transfers import general
 from stub.targets.arch.instructions import Access, RegisterReader
 from stub.targets.bits import field, low_bits, signed, signed_field
+from stub.targets.spans import untagged
 
 TRANSFERS = (0x9E000000, 0x84000000)
 

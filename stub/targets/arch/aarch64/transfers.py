@@ -6,6 +6,7 @@ from typing import NamedTuple
 from stub.targets.arch.aarch64.encoding import LOAD_LITERAL, target
 from stub.targets.arch.instructions import Access, RegisterReader
 from stub.targets.bits import field, signed, signed_field
+from stub.targets.spans import untagged
 
 # How many registers a load or store of multiple structures moves, by its opcode.
 _REGISTER_COUNTS = {0: 4, 2: 4, 4: 3, 6: 3, 7: 1, 8: 2, 10: 2}
@@ -21,11 +22,6 @@ class Transfer(NamedTuple):
     # The registers that it stores, in equal parts, if that is all it does.
     stored: tuple[int, ...] = ()
     from_vectors: bool = False
-
-
-def untagged(address: int) -> int:
-    """Linux has the CPU ignore the top byte of a data address."""
-    return address % (1 << 56)
 
 
 def general(read: RegisterReader, number: int) -> int:

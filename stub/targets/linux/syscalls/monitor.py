@@ -23,8 +23,8 @@ class Need(Enum):
 class SyscallMonitor:
     """Any need is met by stopping every thread at the entry and the exit of every call.
 
-    gdb keeps a breakpoint in the loader, and to repair what a trap there does to SIGTRAP takes seeing the
-    calls too. That is not worth a program's speed, so it is done only while they are few.
+    To repair what gdb's own trap in the loader does to SIGTRAP takes seeing the calls too. That is
+    not worth a program's speed, so it is done only while they are few.
     """
 
     def __init__(self, injector: Injector) -> None:
