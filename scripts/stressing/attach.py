@@ -23,6 +23,7 @@ def stress(run: Run) -> str:
         readings.append((gauge.descriptors(), gauge.megabytes()))
         driver.close()
         read_output(server)
+        assert "changed earlier" not in server.output, "a thread's write was blamed on others"
         if random.random() < 0.2:
             subject.check()
     signals = subject.check()

@@ -12,9 +12,10 @@ from stub.targets.linux.tracee.signals import Signal
 
 
 def finish_repair(thread: LinuxThread) -> None:
-    """A bug of ours may have cut short the handling of a step or a fault."""
+    """Finish what was prepared for the thread, or what a bug of ours has cut short."""
     tracee, info = thread.tracee, thread.tracee.signals.received
     tracee.signals.restore_mask()
+    thread.points.syscall.abandon()  # It may have been given copies for a call that never began.
     if info and siginfo.is_fault(info) and not tracee.signals.owed:
         stops = (thread.last_stop, *thread.unreported)
         if not any(isinstance(stop, Signalled) for stop in stops):

@@ -86,7 +86,10 @@ class LinuxProcess:
         self.space_points.write(address, data)
 
     def insert_point(self, point: Point, script: Script) -> None:
-        if self.space_points.table.insert(point, script, self._is_hook):
+        table = self.space_points.table
+        if point.kind.is_watch and not table.is_placed(point):
+            self.space.stop_user_code()  # A write after the bytes are copied must not go unseen.
+        if table.insert(point, script, self._is_hook):
             self.space.stop_free_runners()
 
     def _is_hook(self, address: int) -> bool:

@@ -69,6 +69,9 @@ class PointTable:
         self.place(record)
         return True
 
+    def is_placed(self, point: Point) -> bool:
+        return self.records.get(point) in self._placed
+
     def _locate(self, record: Record, is_hook: Callable[[int], bool]) -> Location:
         if len(self._placed) >= MAX_POINTS:
             raise TargetError(f"a process can have at most {MAX_POINTS} points")
