@@ -75,6 +75,10 @@ class Dialect:
     extended: bool = False
     acknowledges: bool = True
 
+    @property
+    def is_gdb(self) -> bool:
+        return b"qRelocInsn+" in self.features
+
 
 @dataclass(slots=True)
 class Notifications:
@@ -95,6 +99,13 @@ class OpenFile(NamedTuple):
     # The offset at which the latest read ended, and the most bytes that it could have returned.
     end: int = -1
     allowance: int = 0
+
+
+@dataclass(slots=True)
+class HostFiles:
+    open: dict[int, OpenFile] = field(default_factory=dict)
+    # The process whose view of the file system the client has selected.
+    seen_by: int = 0
 
 
 @dataclass(slots=True)
@@ -123,8 +134,9 @@ class Client:
 
     documents: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)
     unlisted_threads: list[ThreadId] = field(default_factory=list)
-    files: dict[int, OpenFile] = field(default_factory=dict)
-    file_system: int = 0
+    files: HostFiles = field(default_factory=HostFiles)
+    # Each thread's registers as the client has last read or written them, since its last resume.
+    register_copies: dict[ThreadId, bytes] = field(default_factory=dict)
     trace: TraceView = field(default_factory=TraceView)
 
     @property
@@ -179,6 +191,7 @@ class Client:
             self.mark_stop()
         self.resumed_since_mark = True
         self.leaving.clear()
+        self.register_copies.clear()
 
     def mark_stop(self) -> None:
         """Note that the user sees this stop, so `monitor perf` begins a new interval here."""

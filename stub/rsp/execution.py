@@ -76,7 +76,7 @@ def resume_selected(letter: bytes, client: Client, arguments: bytes) -> bytes | 
         arch = thread.process.arch
         pc = number(address) % (1 << 8 * arch.pc.size)
         writing = thread.writing or refuse(client.target, "write registers")
-        writing.write_register(arch.pc, pc.to_bytes(arch.pc.size, arch.byte_order))
+        writing.write_registers([(arch.pc, pc.to_bytes(arch.pc.size, arch.byte_order))])
     return _resume(client, actions if alone else [*actions, Action(EVERY_THREAD, Motion.CONTINUE)])
 
 

@@ -18,7 +18,7 @@ def negotiate(client: Client, offer: bytes, ours: list[bytes]) -> bytes:
     if offer:
         _take_offer(client, offer.split(b";"))
     offered = client.dialect.features
-    if b"qRelocInsn+" in offered and not client.reads_description_of(host_architecture()):
+    if client.dialect.is_gdb and not client.reads_description_of(host_architecture()):
         # A gdb without XML cannot parse this list, yet asks for thread names only in its absence.
         ours.remove(b"qXfer:threads:read+")
     mutual = [feature for feature in _MUTUAL if feature in offered]

@@ -30,13 +30,13 @@ _STAT = struct.Struct(">7I3Q3I")
 
 
 def _file_system(client: Client) -> FileSystem:
-    return client.target.files(client.file_system)
+    return client.target.files(client.files.seen_by)
 
 
 def _opened(client: Client, descriptor: int) -> OpenFile:
-    if descriptor not in client.files:
+    if descriptor not in client.files.open:
         raise OSError(errno.EBADF, "not opened by this client")
-    return client.files[descriptor]
+    return client.files.open[descriptor]
 
 
 def _attachment(data: bytes) -> bytes:
@@ -55,7 +55,7 @@ def _stat_reply(found: os.stat_result) -> bytes:
 
 
 def _select_file_system(client: Client, arguments: bytes) -> bytes:
-    client.file_system = process_id(arguments)
+    client.files.seen_by = process_id(arguments)
     return b"F0"
 
 
@@ -64,19 +64,20 @@ def _open(client: Client, arguments: bytes) -> bytes:
     wanted, mode = numbers(rest, 2)
     if wanted & ~(sum(_FLAGS) | 3) or wanted & 3 == 3:
         raise BadPacket(f"unknown flags {wanted:#x}")
-    if len(client.files) >= MAX_OPEN_FILES:
+    if len(client.files.open) >= MAX_OPEN_FILES:
         raise OSError(errno.EMFILE, "too many open files")
     flags = _ACCESS_MODES[wanted & 3] | sum(flag for bit, flag in _FLAGS.items() if wanted & bit)
     file = _file_system(client).open(hex_string(path), flags, mode & 0o777)
-    descriptor = next(n for n in count(len(client.files) + 3) if n not in client.files)
-    client.files[descriptor] = OpenFile(file)
+    files = client.files.open
+    descriptor = next(n for n in count(len(files) + 3) if n not in files)
+    files[descriptor] = OpenFile(file)
     return b"F%x" % descriptor
 
 
 def _close(client: Client, arguments: bytes) -> bytes:
     descriptor = number(arguments)
     file = _opened(client, descriptor).file
-    del client.files[descriptor]
+    del client.files.open[descriptor]
     file.close()
     return b"F0"
 
@@ -86,7 +87,7 @@ def _read(client: Client, arguments: bytes) -> bytes:
     file, end, allowance = _opened(client, descriptor)
     allowance = min(2 * allowance, PACKET_SIZE) if offset == end else _FIRST_READ
     data = file.read(offset, min(length, allowance))
-    client.files[descriptor] = OpenFile(file, offset + len(data), allowance)
+    client.files.open[descriptor] = OpenFile(file, offset + len(data), allowance)
     if offset == end and len(data) >= _FIRST_READ and file.stat().st_size > offset + len(data):
         client.likely_next = b"vFile:pread:%x,%x,%x" % (descriptor, length, offset + len(data))
     return _attachment(data)
@@ -129,6 +130,6 @@ def operate(client: Client, arguments: bytes) -> bytes:
 
 
 def close_all(client: Client) -> None:
-    while client.files:
+    while client.files.open:
         with suppress(OSError):
-            client.files.popitem()[1].file.close()
+            client.files.open.popitem()[1].file.close()

@@ -51,6 +51,14 @@ def _tracing(handler: Handler, features: tuple[bytes, ...] = ()) -> Entry:
     return Entry(handle, features, shows_errors=True)
 
 
+def _one_register(entry: Entry) -> Entry:
+    def handle(client: Client, arguments: bytes) -> bytes | None:
+        is_hidden = registers.is_better_off_without_p(client)
+        return UNSUPPORTED if is_hidden else entry.handler(client, arguments)
+
+    return entry._replace(handler=handle)
+
+
 def _supported(client: Client, offer: bytes) -> bytes:
     features = [f for entry in available(client).values() for f in entry.features]
     return general.negotiate(client, offer, features)
@@ -67,7 +75,7 @@ _PACKETS: dict[bytes, Entry] = {
     b"g": Entry(registers.read_all),
     b"G": Entry(registers.write_all, shows_errors=True),
     b"p": Entry(registers.read_one),
-    b"P": Entry(registers.write_one, shows_errors=True),
+    b"P": _one_register(Entry(registers.write_one, shows_errors=True)),
     b"m": Entry(memory.read_hex),
     b"M": Entry(memory.write_hex),
     b"x": Entry(memory.read_binary, (b"binary-upload+",)),
@@ -150,7 +158,8 @@ IN_TRACE_FRAME: dict[bytes, Entry] = {
     b"p": Entry(frames.read_register),
     b"m": Entry(frames.read_hex),
     b"x": Entry(frames.read_binary),
-    **dict.fromkeys((b"G", b"P"), _tracing(frames.refuse_change)),
+    b"G": _tracing(frames.refuse_change),
+    b"P": _one_register(_tracing(frames.refuse_change)),
     **dict.fromkeys((b"M", b"X"), Entry(frames.refuse_change)),
 }
 

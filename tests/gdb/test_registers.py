@@ -92,6 +92,13 @@ def test_segment_bases(trapped):
     assert stored(gdb)[:8] == bytes(range(9, 17))
 
 
+def test_a_function_call_writes_only_the_registers_that_change(debug, build):
+    gdb = debug(build("calls.c"), until="long_line")
+    gdb("print (int) getpid()")
+    log = gdb("set debug remote 1", "print (int) getpid()", "set debug remote 0")
+    assert 0 < log.count("Sending packet") < 40
+
+
 def test_a_line_is_one_range_step(debug, build):
     gdb = debug(build("calls.c"), until="long_line")
     log = gdb("set debug remote 1", "next", "set debug remote 0")

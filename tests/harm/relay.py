@@ -25,9 +25,9 @@ class Relay:
     def close(self):
         self._listener.close()
 
-    def cut_after(self, pattern, forward):
-        """Hang up at the next packet that matches, or with `forward` once it has had its reply."""
-        self.packets, self._last = [], (re.compile(pattern), forward)
+    def cut_after(self, pattern, forward, skipped=0):
+        """Hang up at a packet that matches, or with `forward` once it has had its reply."""
+        self.packets, self._last = [], (re.compile(pattern), forward, skipped)
 
     def _run(self):
         with suppress(OSError):
@@ -51,12 +51,14 @@ class Relay:
             if b"$" in unsent and not found:
                 continue
             if found and self._last:
-                pattern, forward = self._last
+                pattern, forward, skipped = self._last
                 text = found[1].decode("latin-1")
-                if is_last or (pattern.match(text) and not forward):
+                earlier = list(filter(pattern.match, self.packets))
+                is_chosen = bool(pattern.match(text)) and len(earlier) == skipped
+                if is_last or (is_chosen and not forward):
                     self.has_cut = True
                     return
                 self.packets.append(text)
-                is_last = bool(pattern.match(text))
+                is_last = is_chosen
             server.sendall(unsent)
             unsent = b""

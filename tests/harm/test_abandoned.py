@@ -8,7 +8,6 @@ from tests.harm.helpers import release
 from tests.harm.relay import Relay
 from tests.rig.machine import CPU
 from tests.rig.subject import send_signal
-from tests.rig.tools import x86_only
 
 REOPENED = "will reopen the connection"
 ARGUMENTS = "(1, 2, 3, 4.5)"
@@ -177,17 +176,17 @@ def assert_survives_the_cut(gdb, command):
 
 
 @pytest.mark.parametrize(
-    ("packet", "forward"),
+    ("packet", "forward", "skipped"),
     [
-        pytest.param("P7=", True, marks=x86_only, id="stack-pointer-set"),
-        pytest.param("P10=", True, marks=x86_only, id="program-counter-set"),
-        pytest.param(RESUME, False, id="before-the-resume"),
-        pytest.param(RESUME, True, id="after-the-return"),
+        *(pytest.param("G", True, n, id=f"after-register-{n + 1}") for n in (0, 3, 5, 6, 7)),
+        pytest.param(RESUME, False, 0, id="before-the-resume"),
+        pytest.param(RESUME, True, 0, id="after-the-return"),
+        pytest.param("G", True, 10, id="while-restoring"),
     ],
 )
-def test_the_client_vanishes_half_way_through_a_call(relayed, packet, forward):
+def test_the_client_vanishes_half_way_through_a_call(relayed, packet, forward, skipped):
     relayed("delete")
-    relayed.server.cut_after(packet, forward)
+    relayed.server.cut_after(packet, forward, skipped)
     assert_survives_the_cut(relayed, f"print outer{ARGUMENTS}")
 
 

@@ -98,6 +98,23 @@ def test_writing_all_registers(stopped, offer):
     assert client("c").startswith("W2a")
 
 
+def test_only_gdb_goes_without_writing_one_register(stopped, client):
+    assert stopped(offer=f"{GDB_18};qRelocInsn+")("P1=0100000000000000") == ""
+    assert client("P1=0100000000000000") == "OK"
+    assert client("p1") == "0100000000000000"
+
+
+def test_a_stale_copy_does_not_undo_the_side_effect_of_a_write(client):
+    """A new PC clears the resume flag, which would let the thread pass a trigger there."""
+    pc, flags = slice(16 * 16, 17 * 16), slice(17 * 16, 17 * 16 + 8)
+    copy = list(client("g"))
+    for place, value in ((flags, "02020100"), (pc, "0010000000000000"), (slice(2), "77")):
+        copy[place] = value
+        assert client("G" + "".join(copy)) == "OK"
+    now = client("g")
+    assert (now[flags], now[pc], now[:2]) == ("02020000", "0010000000000000", "77")
+
+
 def test_a_value_that_the_kernel_refuses_does_not_wedge_the_thread(client):
     code_segment = "12"
     before = client(f"p{code_segment}")

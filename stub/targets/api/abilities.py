@@ -76,7 +76,9 @@ class MemoryWriting(Protocol):
 
 
 class ThreadWriting(Protocol):
-    def write_register(self, register: Register, value: bytes) -> None: ...
+    def write_registers(self, values: Sequence[tuple[Register, bytes]]) -> None:
+        """Write those that differ from what the registers held before the first write."""
+
     def write_siginfo(self, data: bytes) -> None: ...
 
 

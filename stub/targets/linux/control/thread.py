@@ -104,12 +104,15 @@ class LinuxThread:
         self.errands.note_read()
         return self.tracee.registers.read(registers)
 
-    def write_register(self, register: Register, value: bytes) -> None:
-        tracee = self.tracee
-        if [value] == (old := tracee.registers.read([register])):
-            return
-        was_shown = isinstance(self.last_stop, Signalled)
-        self.errands.note_write(register, old[0], tracee.signals.received if was_shown else None)
+    def write_registers(self, values: Sequence[tuple[Register, bytes]]) -> None:
+        before = self.tracee.registers.read([register for register, _ in values])
+        for (register, value), old in zip(values, before, strict=True):
+            if value != old:
+                self._write_register(register, old, value)
+
+    def _write_register(self, register: Register, old: bytes, value: bytes) -> None:
+        tracee, was_shown = self.tracee, isinstance(self.last_stop, Signalled)
+        self.errands.note_write(register, old, tracee.signals.received if was_shown else None)
         if register is tracee.arch.pc:
             self.points.face_breakpoint()
             self.keep_stops(s for s in self.unreported if not isinstance(s, _AT_THE_PC))
