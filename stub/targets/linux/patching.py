@@ -13,7 +13,7 @@ from stub.targets.linux.control.scheduler import Scheduler
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.inject.functions import calling, calling_in_fork
 from stub.targets.linux.inject.remote import MAP_FIXED_NOREPLACE, RemoteSyscalls
-from stub.targets.linux.points.arena import free_gaps
+from stub.targets.linux.points.code.arena import free_gaps
 from stub.targets.linux.syscalls.footprint import EVERY_MAPPING
 from stub.targets.linux.tracee import Tracee
 from stub.targets.spans import EVERYWHERE, PAGE, common, span

@@ -11,7 +11,7 @@ from stub.targets.linux.control.planner import Situation, Step, plan_resume
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.inject.signal_actions import EVERY_FAULT, ONLY_SIGTRAP
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.points.pads import Pads
+from stub.targets.linux.points.code.pads import Pads
 from stub.targets.linux.tracee import AddressSpace, Mode, Plan, State, Tracee
 from stub.targets.linux.tracee.signals import STOP_SIGNALS
 from stub.targets.spans import span

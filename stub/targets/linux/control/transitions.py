@@ -22,7 +22,7 @@ from stub.targets.linux.control.process import LinuxProcess
 from stub.targets.linux.control.thread import CONTINUE, LinuxThread
 from stub.targets.linux.kernel import libc, procfs, ptrace
 from stub.targets.linux.kernel.ptrace import Event, Status
-from stub.targets.linux.points.denied import drop_traps
+from stub.targets.linux.points.code.denied import drop_traps
 from stub.targets.linux.points.space import SpacePoints
 from stub.targets.linux.tracee import State, Tracee
 

@@ -29,6 +29,10 @@ _DISPATCHED = "the program's syscall user dispatch could not be restored after a
 class CallFailed(TargetError):
     """A call of ours in the process has failed, or was not made because it is not safe."""
 
+    def __init__(self, message: str, number: int = 0) -> None:
+        super().__init__(message)
+        self.errno = number
+
 
 def _filters(status: dict[bytes, bytes]) -> int:
     """Linux has shown the number of filters since 5.9. Before that, assume at most one."""

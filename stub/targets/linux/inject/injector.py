@@ -44,7 +44,10 @@ class Injector:
             self._instructions[code] = pc - len(code)
 
     def injectable_thread(self) -> Tracee | None:
-        return self._least_confined(filter(can_inject, self._available()))
+        return self._least_confined(self.injectable_threads())
+
+    def injectable_threads(self) -> Iterator[Tracee]:
+        return filter(can_inject, self._available())
 
     def any_thread(self) -> Tracee | None:
         """Return a thread for a call that must be made, even if that has side effects."""

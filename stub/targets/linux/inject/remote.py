@@ -36,7 +36,7 @@ class RemoteSyscalls:
         self.run_until(Event.SYSCALL)
         result = self.tracee.registers.get(self._abi.result, signed=True)
         if -4096 < result < 0:
-            raise CallFailed(f"{name} in the process failed: {os.strerror(-result)}")
+            raise CallFailed(f"{name} in the process failed: {os.strerror(-result)}", -result)
         return result % (1 << 8 * self.space.arch.word_size)
 
     def map_file(self, hint: int, size: int, rights: int, flags: int, file: int) -> int:

@@ -9,7 +9,7 @@ from mmap import PROT_WRITE
 from typing import NamedTuple
 
 from stub.targets.linux.kernel import procfs
-from stub.targets.linux.points.arena import Arena
+from stub.targets.linux.points.code.arena import Arena
 from stub.targets.linux.points.layout import Layout
 from stub.targets.linux.syscalls.buffers import PASSES, Claim
 from stub.targets.linux.syscalls.footprint import REMAPS, Footprint

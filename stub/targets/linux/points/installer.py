@@ -13,13 +13,14 @@ from stub.targets.arch.pads import NoPad
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.options import Options
-from stub.targets.linux.points import claims, pads
-from stub.targets.linux.points.arena import Arena
-from stub.targets.linux.points.copied import CopiedCode
+from stub.targets.linux.points import claims
+from stub.targets.linux.points.code import pads
+from stub.targets.linux.points.code.arena import Arena
+from stub.targets.linux.points.code.copied import CopiedCode
+from stub.targets.linux.points.code.sections import CriticalSections
 from stub.targets.linux.points.guarding.guards import Guards
 from stub.targets.linux.points.layout import Layout, Patch, lay_out
 from stub.targets.linux.points.record import Record
-from stub.targets.linux.points.sections import CriticalSections
 from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.syscalls.background import BackgroundUsers
 from stub.targets.linux.tracee import Guard

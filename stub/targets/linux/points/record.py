@@ -9,7 +9,7 @@ from stub.targets import TargetError
 from stub.targets.api.abilities import PointReport
 from stub.targets.api.requests import Point, PointKind, Script
 from stub.targets.arch.triggers import Trigger
-from stub.targets.linux.points.pads import Built, Recipe
+from stub.targets.linux.points.code.pads import Built, Recipe
 from stub.targets.linux.tracee import AddressSpace, Reader, is_shared
 from stub.targets.spans import common, holding, span
 

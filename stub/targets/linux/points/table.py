@@ -15,7 +15,7 @@ from stub.targets.arch.triggers import Trigger
 from stub.targets.bytecode.decode import decode
 from stub.targets.linux.options import Options
 from stub.targets.linux.points.allocation import TriggerAllocator
-from stub.targets.linux.points.pads import Built
+from stub.targets.linux.points.code.pads import Built
 from stub.targets.linux.points.record import Location, Mechanism, Record, Service, locate
 from stub.targets.linux.tracee import AddressSpace
 from stub.targets.spans import holding

@@ -12,10 +12,10 @@ from stub.targets.linux.kernel.ptrace import PtraceFailed
 from stub.targets.linux.kernel.siginfo import FAULTS
 from stub.targets.linux.points.accesses import AccessTracker
 from stub.targets.linux.points.blame import Blame
+from stub.targets.linux.points.calls.tracker import SyscallTracker
 from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.record import Mechanism, Record
 from stub.targets.linux.points.scripts import run_script
-from stub.targets.linux.points.syscall_tracker import SyscallTracker
 from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.syscalls.buffers import PASSES, Claim
 from stub.targets.linux.syscalls.footprint import ANYTHING, EVERY_MAPPING, NOTHING, Footprint

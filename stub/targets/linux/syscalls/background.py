@@ -1,8 +1,12 @@
 """Finds the kernel's facilities that use a program's memory when it is in no system call."""
 
+import errno
 import re
+from itertools import islice
 
-from stub.targets.linux.tracee import AddressSpace, Call, Tracee
+from stub.targets.linux.inject.confinement import CallFailed
+from stub.targets.linux.inject.injector import Injector
+from stub.targets.linux.tracee import Call, Tracee
 
 # These go through the page tables at any time, so a guard would make their work fail.
 _OBEYING_RIGHTS = {
@@ -13,19 +17,21 @@ _OBEYING_RIGHTS = {
 # AIO pins its pages during `io_submit`, and then writes to them whatever their rights.
 _AIO_RING = b"/[aio]"
 _REGISTERED_RING, _REGISTERED_ONLY = 1 << 4, 1 << 15
+_REGISTERED_RINGS, _MOST_ASKED = 16, 16
 
 
 class BackgroundUsers:
-    def __init__(self, space: AddressSpace) -> None:
-        self._space = space
+    def __init__(self, injector: Injector) -> None:
+        self._injector = injector
+        self._space = injector.space
         self._paths: set[bytes] | None = None
         # The descriptors and the addresses that the paths were found at.
         self._places: set[int] = set()
-        # A ring can do without both a descriptor and a mapping, and only its calls then show it.
-        self._has_hidden_ring = False
+        # A ring can do without both a descriptor and a mapping, and only calls then show it.
+        self._has_hidden_ring = self._has_asked = False
 
     def forget(self) -> None:
-        self._paths = None
+        self._paths, self._has_asked = None, False
 
     def note_call(self, tracee: Tracee, call: Call) -> bool:
         """A call has ended. Return whether that may have changed the answers."""
@@ -48,10 +54,26 @@ class BackgroundUsers:
 
     def obeying_rights(self) -> str:
         """Name a facility that no guard may meet, if the program uses one."""
+        if not (self._has_hidden_ring or self._has_asked):
+            threads = list(islice(self._injector.injectable_threads(), _MOST_ASKED))
+            self._has_hidden_ring, self._has_asked = any(map(self._has_ring, threads)), True
         if self._has_hidden_ring:
             return "io_uring"
         paths = self._telling_paths()
         return next((n for n, form in _OBEYING_RIGHTS.items() if any(map(form.match, paths))), "")
+
+    def _has_ring(self, tracee: Tracee) -> bool:
+        """Have a thread enter each ring that it may have registered, with nothing to do there."""
+        for index in range(_REGISTERED_RINGS):
+            try:
+                with self._injector.borrow(tracee) as remote:
+                    remote.call("io_uring_enter", index, 0, 0, _REGISTERED_RING, 0, 0)
+            except CallFailed as error:
+                if error.errno != errno.EBADF:  # It has never used a ring.
+                    return False
+            else:
+                return True
+        return False
 
     def are_present(self) -> bool:
         return self._has_hidden_ring or bool(self._telling_paths())

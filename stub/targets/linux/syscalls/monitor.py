@@ -29,7 +29,7 @@ class SyscallMonitor:
 
     def __init__(self, injector: Injector) -> None:
         self._injector = injector
-        self.background = BackgroundUsers(injector.space)
+        self.background = BackgroundUsers(injector)
         self.has_needs = self.follows_all = False
         self._spare, self._spare_at = float(_SPARE_STOPS), time.monotonic()
 

@@ -12,7 +12,7 @@ from stub.targets.linux.control.process import LinuxProcess
 from stub.targets.linux.control.scheduler import Scheduler
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.kernel.ptrace import ThreadGone
-from stub.targets.linux.points.pads import NotYet
+from stub.targets.linux.points.code.pads import NotYet
 from stub.targets.linux.points.record import Record, locate
 from stub.targets.linux.tracing.ring import Ring, check_fit_for_pad, recipe
 from stub.targets.tracing import Cause, Ending, Tally, Tracepoint, TracepointReport, plans

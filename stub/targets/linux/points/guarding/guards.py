@@ -11,10 +11,10 @@ from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.inject.remote import RemoteSyscalls
 from stub.targets.linux.kernel import procfs
+from stub.targets.linux.points.code.sections import CriticalSections
 from stub.targets.linux.points.guarding.hazards import Hazards
 from stub.targets.linux.points.guarding.robust import RobustLocks
 from stub.targets.linux.points.guarding.rseq_areas import RseqAreas, guards_over
-from stub.targets.linux.points.sections import CriticalSections
 from stub.targets.linux.syscalls.background import BackgroundUsers
 from stub.targets.linux.tracee import Guard, State, Tracee
 from stub.targets.spans import PAGE, bounds, common, holding, overlapping

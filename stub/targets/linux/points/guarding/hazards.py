@@ -8,7 +8,7 @@ from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import libc, procfs
-from stub.targets.linux.points.sections import SIGNATURE_SIZE, CriticalSections
+from stub.targets.linux.points.code.sections import SIGNATURE_SIZE, CriticalSections
 from stub.targets.linux.syscalls.background import BackgroundUsers
 from stub.targets.linux.tracee import Guard, Tracee
 from stub.targets.spans import PAGE, bounds, span

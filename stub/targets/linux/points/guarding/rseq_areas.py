@@ -9,7 +9,7 @@ from mmap import PROT_WRITE
 from stub.diagnostics import notify
 from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
-from stub.targets.linux.points.sections import CriticalSections
+from stub.targets.linux.points.code.sections import CriticalSections
 from stub.targets.linux.tracee import Guard, Tracee
 from stub.targets.spans import overlapping
 

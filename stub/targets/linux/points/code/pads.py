@@ -13,8 +13,8 @@ from stub.targets import TargetError
 from stub.targets.arch.pads import NoPad, Origin, Pad, Site
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import ptrace, siginfo
-from stub.targets.linux.points.arena import Arena
-from stub.targets.linux.points.sections import CriticalSections
+from stub.targets.linux.points.code.arena import Arena
+from stub.targets.linux.points.code.sections import CriticalSections
 from stub.targets.linux.tracee import Tracee
 from stub.targets.spans import span
 from stub.targets.tracing.plans import Plan

@@ -1,0 +1,1 @@
+"""What trapline writes into and beside the program's code, and what it must mind there."""
