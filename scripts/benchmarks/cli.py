@@ -1,8 +1,12 @@
-"""Measure trapline against gdbserver, through a real gdb over TCP.
+"""Measure trapline against gdbserver, through a real gdb.
 
 The two take turns for a few rounds, and the table shows their medians. The ratio
 is the candidate's figure divided by the reference's. Each run's result is checked,
 and a wrong one fails its row. It all runs in private network and PID namespaces.
+
+The rows of real services compare one running service with itself undebugged, leaving
+out the first half second after `continue`. The last column has gdbserver's ratio for
+the same work. In the rows that end in -user, an ordinary user debugs without perf.
 
 With --board the servers run on an emulated board, which has its own rows. The client
 is then gdb-multiarch, the reference is Debian's gdbserver, and a server's PATH is there.
@@ -13,23 +17,21 @@ be made. A quick run is too short to judge by, so only a failed row gives 1.
 
 import argparse
 import fnmatch
-import statistics
 import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from boards import board
 from boards.cpus import board_named
 from common.checkout import GDBSERVER_18, TRAPLINE, CannotRun, executable, set_up
 from common.namespaces import is_isolated, restart_isolated
 
-from . import chart, table
-from .processes import Failed
+from . import chart, results, table
 from .rig import Rig
+from .rounds import Contest
 from .row import Row
 from .rows import ROWS
 from .rows.boards import rows_for
@@ -45,17 +47,22 @@ def parse_arguments() -> argparse.Namespace:
     add("--gdbserver", metavar="PATH", help="the reference (default: 18)")
     add("--gdb", metavar="PATH", help="the client (default: /usr/bin/gdb)")
     add("--board", type=board_named, metavar="ARCH", help="aarch64 or riscv64, emulated")
-    add("--rounds", type=int, metavar="N", help="turns for each server (default: 3)")
+    add("--rounds", type=int, metavar="N", help="turns for each server (default: 5)")
     add("--quick", action="store_true", help="one round, with a tenth of the work")
-    add("--chart", type=Path, metavar="FILE.svg", help="draw this run's headline ratios")
+    add("--save", type=Path, metavar="FILE.json", help="add this run's results to a file")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the results, saved ones included")
+    add("--draw-only", action="store_true", help="draw what --save holds, and measure nothing")
     add("--list", action="store_true", help="print the names of the rows")
     args = parser.parse_args()
     if args.rounds is None:
-        args.rounds = 1 if args.quick else 3
+        args.rounds = 1 if args.quick else 5
     if args.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    if args.chart and (args.chart.is_dir() or not args.chart.parent.is_dir()):
-        parser.error(f"--chart needs a file in a directory that exists, not {args.chart}")
+    for option, path in (("--chart", args.chart), ("--save", args.save)):
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            parser.error(f"{option} needs a file in a directory that exists, not {path}")
+    if args.draw_only and not (args.chart and args.save):
+        parser.error("--draw-only needs --chart and --save")
     return args
 
 
@@ -70,43 +77,12 @@ def select(rows: list[Row], globs: list[str]) -> list[Row]:
     return [row for row in rows if row.name in chosen]
 
 
-def medians(row: Row, rig: Rig, candidate: str, reference: str, rounds: int) -> list[float]:
-    """Measure the two in turn, so that a drift in the machine's speed hits both alike."""
-    sides = {
-        "candidate": (row.measure, candidate),
-        "reference": (row.reference or row.measure, reference),
-    }
-    figures: dict[str, list[float]] = {side: [] for side in sides}
-    for _ in range(rounds):
-        for side, (measure, server) in sides.items():
-            try:
-                figures[side].append(measure(rig, server))
-            except Failed as error:
-                raise Failed(f"with the {side}: {error}") from error
-    return [statistics.median(values) for values in figures.values()]
-
-
-class Result(NamedTuple):
-    verdict: str
-    ratio: float | None = None
-
-
-def run_row(row: Row, rig: Rig, candidate: str, reference: str, rounds: int) -> Result:
-    """Measure and print one row."""
-    try:
-        figures = medians(row, rig, candidate, reference, rounds)
-    except Failed as error:
-        table.print_failure(row, str(error))
-        return Result("failed")
-    verdict = ("met" if row.goal.met(*figures) else "missed") if row.goal else ""
-    table.print_row(row, *figures, verdict)
-    return Result(verdict, figures[0] / figures[1])
-
-
-def write_chart(path: Path, results: list[tuple[Row, Result]], note: str) -> None:
-    ratios = {row.headline: each.ratio for row, each in results if row.headline and each.ratio}
-    if ratios:
-        path.write_text(chart.draw(dict(sorted(ratios.items(), key=lambda bar: -bar[1])), note))
+def write_chart(path: Path, found: dict[str, results.Result]) -> None:
+    if not chart.ratios_to_show(found) and not any(each.cell for each in found.values()):
+        raise CannotRun("--chart has nothing to draw: no row is a service, a headline or a loss")
+    # Saved runs come in any order, and the chart keeps to the table's.
+    in_order = {row.name: found[row.name] for row in ROWS if row.name in found}
+    path.write_text(chart.draw(in_order | found))
 
 
 def describe(role: str, program: str, there: tuple[str, ...] = ()) -> str:
@@ -141,28 +117,47 @@ def on_a_board(args: argparse.Namespace) -> Iterator[tuple[Rig, str, str]]:
         yield rig, args.server or board.TRAPLINE, args.gdbserver or board.GDBSERVER
 
 
+def measure(args: argparse.Namespace, rows: list[Row], found: dict[str, results.Result]) -> Counter:
+    """Run the rows, add their results to those found before, and count the verdicts."""
+    verdicts = Counter()
+    with (on_a_board if args.board else on_this_machine)(args) as (rig, candidate, reference):
+        describe("client", rig.gdb)
+        ours = describe("candidate", candidate, rig.there)
+        theirs = describe("reference", reference, rig.there)
+        print("A quick run: a tenth of the work, so the figures are rough.\n" if args.quick else "")
+        where = f" on emulated {args.board.name}" if args.board else ""
+        how = "a quick run" if args.quick else f"medians of {args.rounds}"
+        note = f"{ours} against {theirs}{where}, {how}"
+        contest = Contest(rig, candidate, reference, args.rounds, note)
+        table.print_heading()
+        for row in rows:
+            verdict, result = contest.run(row)
+            verdicts[verdict] += 1
+            found.pop(row.name + where, None)
+            if result:
+                found[row.name + where] = result
+            if args.save:
+                results.save(args.save, found)
+    return verdicts
+
+
 def main() -> int:
     args = parse_arguments()
     rows = select(rows_for(args.board.name) if args.board else ROWS, args.globs)
     if args.list:
         print("\n".join(row.name for row in rows))
         return 0
-    if args.chart and not any(row.headline for row in rows):
-        raise CannotRun("--chart has nothing to draw: none of these rows is a headline")
+    found = results.load(args.save) if args.save and args.save.exists() else {}
+    if args.draw_only:
+        write_chart(args.chart, found)
+        return 0
     if not is_isolated():
         set_up("boards" if args.board else "bench")
         if args.board:
             board.Design(args.board).fetch()
         restart_isolated()
-    with (on_a_board if args.board else on_this_machine)(args) as (rig, candidate, reference):
-        describe("client", rig.gdb)
-        ours = describe("candidate", candidate, rig.there)
-        theirs = describe("reference", reference, rig.there)
-        print("A quick run: a tenth of the work, so the figures are rough.\n" if args.quick else "")
-        table.print_heading()
-        results = [(row, run_row(row, rig, candidate, reference, args.rounds)) for row in rows]
-    if args.chart:
-        write_chart(args.chart, results, f"{ours} against {theirs}" + ", a quick run" * args.quick)
-    verdicts = Counter(result.verdict for _, result in results)
+    verdicts = measure(args, rows, found)
     print(f"\n{verdicts['met']} met, {verdicts['missed']} missed, {verdicts['failed']} failed")
+    if args.chart:
+        write_chart(args.chart, found)
     return 1 if verdicts["failed"] or (verdicts["missed"] and not args.quick) else 0

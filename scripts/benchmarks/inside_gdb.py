@@ -63,6 +63,23 @@ def silence_points() -> None:
         point.silent = True
 
 
+def run_until_signal(name: str) -> None:
+    """Continue, and say so. Nothing but the signal may stop the program."""
+    stops = []
+
+    def announce(event: gdb.ContinueEvent) -> None:
+        gdb.events.cont.disconnect(announce)
+        print("\nRUNNING", flush=True)
+
+    gdb.events.cont.connect(announce)
+    gdb.events.stop.connect(stops.append)
+    gdb.execute("continue")
+    gdb.execute("set debug remote 0")
+    signals = [getattr(stop, "stop_signal", "a point") for stop in stops]
+    if signals != [name]:
+        raise gdb.GdbError(f"the program was stopped by {signals}, not by {name}")
+
+
 def steps_to(address: int) -> int:
     """Step at least once, until the program is at an address, and return how often."""
     steps = 0

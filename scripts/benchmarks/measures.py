@@ -5,8 +5,6 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from common.checkout import PYTHON
-
 from .processes import Failed, wall_time
 from .rig import Rig
 from .scenario import Outcome, Scenario, run
@@ -109,8 +107,3 @@ class Reading:
     def __call__(self, rig: Rig, server: str) -> float:
         outcomes = (run(self.scenario, rig, server, 1) for _ in range(self.runs))
         return statistics.median(map(self.read, outcomes))
-
-
-def import_trio_milliseconds(rig: Rig, server: str) -> float:
-    command = [str(PYTHON), "-c", "import trio"]
-    return 1000 * statistics.median(wall_time(command) for _ in range(LAUNCHES))

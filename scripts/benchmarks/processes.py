@@ -4,11 +4,13 @@ import re
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 PATIENCE = 120  # seconds
+# What gdb prints around an error, which would push the error itself out of a message.
+CHATTER = re.compile(r"\[remote\]|[Dd]etach|Error (while executing|in sourced)|^Traceback|^  ")
 
 
 class Failed(Exception):
@@ -16,14 +18,16 @@ class Failed(Exception):
 
 
 def last_words(output: str) -> str:
-    return " | ".join([line for line in output.splitlines() if line.strip()][-4:]) or "no output"
+    """Return the end of some output, without gdb's chatter."""
+    lines = [line for line in output.splitlines() if line.strip() and not CHATTER.search(line)]
+    return " | ".join(lines[-4:]) or "no output"
 
 
 class Background:
     """A running process, whose output is collected so that it never blocks on a full pipe."""
 
-    def __init__(self, command: list[str]) -> None:
-        self.name = Path(command[0]).name
+    def __init__(self, command: list[str], name: str = "") -> None:
+        self.name = name or Path(command[0]).name
         self.started = time.perf_counter()
         self.process = subprocess.Popen(
             command,
@@ -39,14 +43,14 @@ class Background:
         with self.process.stdout as output:
             self.lines.extend(output)
 
-    def await_line(self, pattern: str) -> re.Match[str]:
+    def await_line(self, pattern: str, otherwise: str = "did not start") -> re.Match[str]:
         """Wait for the line that says the process is ready. Call this once."""
         for line in self.process.stdout:
             self.lines.append(line)
             if match := re.match(pattern, line):
                 self.collector.start()
                 return match
-        raise Failed(f"{self.name} did not start: {last_words(''.join(self.lines))}")
+        raise Failed(f"{self.name} {otherwise}: {last_words(''.join(self.lines))}")
 
     def finish(self) -> str:
         """Close the input, wait for a clean exit and return all the output."""
@@ -60,10 +64,12 @@ class Background:
 
 
 @contextmanager
-def background(command: list[str]) -> Iterator[Background]:
+def background(
+    command: list[str], patience: float = 2 * PATIENCE, name: str = ""
+) -> Iterator[Background]:
     """Run a command, and kill it at the end of the block or when patience runs out."""
-    running = Background(command)
-    watchdog = threading.Timer(2 * PATIENCE, running.process.kill)
+    running = Background(command, name)
+    watchdog = threading.Timer(patience, running.process.kill)
     watchdog.start()
     try:
         yield running
@@ -73,15 +79,21 @@ def background(command: list[str]) -> Iterator[Background]:
         running.process.wait()
 
 
+def gdb_command(gdb: str, commands: list[str], work: Path) -> list[str]:
+    """Return the command line of a gdb that runs commands up to the first error."""
+    script = work / "commands.gdb"
+    script.write_text("\n".join(commands) + "\n")
+    return [gdb, "-nx", "-batch", "-x", str(script)]
+
+
 def run_gdb(gdb: str, commands: list[str], work: Path) -> str:
     """Run commands up to the first error, which fails the run, and return gdb's output."""
-    script, log = work / "commands.gdb", work / "gdb.log"
-    script.write_text("\n".join(commands) + "\n")
+    log = work / "gdb.log"
     # A file, unlike a pipe, wakes no reader to compete with the processes being timed.
     with log.open("w") as output:
         try:
             status = subprocess.run(
-                [gdb, "-nx", "-batch", "-x", script.name],
+                gdb_command(gdb, commands, work),
                 cwd=work,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -94,6 +106,17 @@ def run_gdb(gdb: str, commands: list[str], work: Path) -> str:
     if status:
         raise Failed(f"gdb: {last_words(text)}")
     return text
+
+
+def output_of(command: Sequence[str]) -> str:
+    """Run a command that must succeed, and return its standard output."""
+    try:
+        done = subprocess.run(command, input="", capture_output=True, text=True, timeout=PATIENCE)
+    except subprocess.TimeoutExpired:
+        raise Failed(f"{command[0]} did not finish in {PATIENCE} s") from None
+    if done.returncode:
+        raise Failed(f"{command[0]}: {last_words(done.stderr)}")
+    return done.stdout
 
 
 def wall_time(command: list[str]) -> float:

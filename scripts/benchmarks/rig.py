@@ -2,13 +2,15 @@
 
 import random
 import subprocess
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 PROGRAMS = Path(__file__).with_name("programs")
 PAGE = 4096
+T = TypeVar("T")
 
 
 class Data(NamedTuple):
@@ -37,6 +39,21 @@ class Rig:
     sysroot: str = "/"
     amounts: dict[Hashable, int] = field(default_factory=dict)  # calibrated in the first round
     results: dict[tuple[str, ...], str] = field(default_factory=dict)  # of undebugged runs
+    kept: dict[Hashable, object] = field(default_factory=dict)
+    endings: ExitStack = field(default_factory=ExitStack)  # of what is kept
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """What measures keep in this block lasts until its end."""
+        with self.endings:
+            self.kept.clear()
+            yield
+
+    def keep(self, key: Hashable, start: Callable[[], AbstractContextManager[T]]) -> T:
+        """Start something once, for all the rounds and both sides of a row."""
+        if key not in self.kept:
+            self.kept[key] = self.endings.enter_context(start())
+        return self.kept[key]
 
     def program(self, name: str, level: str, *options: str) -> str:
         path = self.work / f"{name}-{level}{''.join(options)}"

@@ -49,7 +49,8 @@ class Scenario:
     def values(self, rig: Rig, amount: int) -> dict[str, object]:
         source = rig.input_file(self.data) if self.data else None
         program = rig.program(self.program, self.level, *self.compiler_options)
-        return {"n": amount, "program": program, "input": source, "sysroot": rig.sysroot}
+        paths = {"program": program, "input": source, "sysroot": rig.sysroot, "work": rig.work}
+        return {"n": amount, **paths}
 
     def gdb_commands(self, **values: object) -> list[str]:
         checks = [f"python expect({what!r}, {wanted})" for what, wanted in self.checks.items()]
@@ -73,6 +74,7 @@ class Outcome:
     start_up: float  # seconds from launching the server to its `Listening` line
     peak_bytes: float
     gdb_output: str
+    program_output: str
 
 
 def run(scenario: Scenario, rig: Rig, server: str, amount: int) -> Outcome:
@@ -97,7 +99,8 @@ def run(scenario: Scenario, rig: Rig, server: str, amount: int) -> Outcome:
     check_result(program_output, rig.undebugged_result(command))
     check_output_file(scenario, rig)
     figures = re.findall(r"^FIGURE (\w+) (\S+)$", gdb_output, re.MULTILINE)
-    return Outcome(start_up=start_up, gdb_output=gdb_output, **{k: float(v) for k, v in figures})
+    outputs = {"gdb_output": gdb_output, "program_output": program_output}
+    return Outcome(start_up=start_up, **outputs, **{k: float(v) for k, v in figures})
 
 
 def check_result(output: str, wanted: str) -> None:

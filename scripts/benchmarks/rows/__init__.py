@@ -5,6 +5,7 @@ from . import (
     conditions,
     heap,
     processes,
+    services,
     start_up,
     stepping,
     syscalls,
@@ -14,6 +15,7 @@ from . import (
 )
 
 TOPICS = (
+    services,
     start_up,
     stepping,
     breakpoints,

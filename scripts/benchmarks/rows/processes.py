@@ -24,8 +24,16 @@ ATTACH = Scenario(
 )
 
 ROWS = [
-    Row("forks-1000", "forks/s", FixedRate(FORKS, 1000), AtLeast(1)),
-    Row("short-threads-10000", "threads/s", FixedRate(SHORT_THREADS, 10_000), AtLeast(1)),
+    Row(
+        "forks-1000", "forks/s", FixedRate(FORKS, 1000), AtLeast(1), headline="A program that forks"
+    ),
+    Row(
+        "short-threads-10000",
+        "threads/s",
+        FixedRate(SHORT_THREADS, 10_000),
+        AtLeast(1),
+        headline="A program with short threads",
+    ),
     # The server attaches before it listens, so its start-up is part of the work.
     Row("attach-2000", "threads/s", FixedRate(ATTACH, 2000, with_start_up=True), AtLeast(2)),
 ]

@@ -55,7 +55,7 @@ def among_threads(count: int, headline: str = "") -> list[Row]:
 
 ROWS = [
     Row("stepi", "steps/s", Rate(STEPI), AtLeast(1.1), headline="stepi"),
-    Row("next", "lines/s", Rate(NEXT, units=LINES_PER_PASS), AtLeast(1)),
+    Row("next", "lines/s", Rate(NEXT, units=LINES_PER_PASS), AtLeast(1), headline="next"),
     Row(
         "next-one-line-loop",
         "passes/s",

@@ -1,6 +1,6 @@
 """Watchpoints that the hardware can serve, and those too large or too many for it."""
 
-from ..measures import LONG, Rate
+from ..measures import LONG, Microseconds, Rate
 from ..row import AtLeast, Row
 from ..scenario import Scenario
 
@@ -41,7 +41,23 @@ def against_undebugged(name: str, watches: tuple[str, ...]) -> Row:
     return Row(name, "passes/s", measure, AtLeast(0.9), reference, against="undebugged")
 
 
-ROWS = [Row("watch-hardware-hits", "hits/s", Rate(HARDWARE_HITS), AtLeast(1))]
+def neighbour_store(*prepare: str) -> Microseconds:
+    checks = {"hits()": "1", "value('area.counter')": "{n}"}
+    prepare = (*prepare, "watch area.watched", "python silence_points()")
+    scenario = Scenario("neighbour", ("{n}",), ("continue",), prepare, checks, level="O2")
+    return Microseconds(Rate(scenario, LONG))
+
+
+ROWS = [
+    Row("watch-hardware-hits", "hits/s", Rate(HARDWARE_HITS), AtLeast(1)),
+    Row(
+        "guard-fault",
+        "us/store",
+        neighbour_store(),
+        reference=neighbour_store(SOFTWARE),
+        against="software watch",
+    ),
+]
 for kind, watches in WATCHES.items():
     ROWS += [
         against_software(f"watch-{kind}", "elsewhere", watches, 1000, HEADLINES[kind]),
