@@ -5,8 +5,9 @@ is the candidate's figure divided by the reference's. Each run's result is check
 and a wrong one fails its row. It all runs in private network and PID namespaces.
 
 The rows of real services compare one running service with itself undebugged, leaving
-out the first half second after `continue`. The last column has gdbserver's ratio for
-the same work. In the rows that end in -user, an ordinary user debugs without perf.
+out the first half second after `continue`, and show the round with the median ratio.
+The last column has gdbserver's ratio for the same work. In the rows that end in -user,
+an ordinary user debugs without perf.
 
 With --board the servers run on an emulated board, which has its own rows. The client
 is then gdb-multiarch, the reference is Debian's gdbserver, and a server's PATH is there.

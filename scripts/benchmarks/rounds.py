@@ -10,6 +10,12 @@ from .rig import Rig
 from .row import Row
 
 
+def median_round(rounds: list[tuple[float, ...]]) -> list[float]:
+    """Return the figures of the round in the middle by ratio, or of the lower of two."""
+    by_ratio = sorted(rounds, key=lambda figures: figures[0] / figures[1])
+    return list(by_ratio[(len(rounds) - 1) // 2])
+
+
 @dataclass(frozen=True)
 class Contest:
     rig: Rig
@@ -32,6 +38,8 @@ class Contest:
                         figures[side].append(measure(self.rig, server))
                     except Failed as error:
                         raise Failed(f"with the {side}: {error}") from error
+        if row.paired:
+            return median_round(list(zip(*figures.values(), strict=True)))
         return [statistics.median(values) for values in figures.values()]
 
     def beside(self, row: Row) -> tuple[float | None, str]:

@@ -78,6 +78,7 @@ class Row:
     against: str = "gdbserver"
     headline: str = ""  # its label in the chart, if it belongs there
     beside: bool = False  # whether gdbserver is then measured in the candidate's place
+    paired: bool = False  # show the round with the median ratio, and not each side's median
     cell: Cell | None = None
 
     def speed(self, figure: float, reference: float) -> float:

@@ -17,7 +17,8 @@ static int zeros;
 #define FIVE(n) COLD(n##0) COLD(n##1) COLD(n##2) COLD(n##3) COLD(n##4)
 FIVE(0) FIVE(1) FIVE(2) FIVE(3) FIVE(4) FIVE(5) FIVE(6) FIVE(7) FIVE(8) FIVE(9)
 
-__attribute__((noipa)) static void each_call(char kind)
+/* The loop has its own page, because an emulator slows all the code in a page with a trigger. */
+__attribute__((noipa, aligned(4096))) static void each_call(char kind)
 {
     char byte;
     if (kind == 'g')

@@ -29,6 +29,8 @@ def service_row(
         against="undebugged",
         # gdbserver uses no privilege, so one figure serves for both users.
         beside=not user,
+        # A service's speed shifts from second to second, so only neighbours are comparable.
+        paired=True,
         cell=Cell(service.title, column, user),
     )
 
