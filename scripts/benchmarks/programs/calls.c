@@ -2,6 +2,7 @@
    the time of each. The program keeps the time, so that the warm-up can be left out. */
 #include "bench.h"
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <time.h>
 
@@ -10,7 +11,7 @@
 #define WARM_UP_BATCHES 20
 
 unsigned char quiet[LARGEST_PAGE] __attribute__((aligned(LARGEST_PAGE)));
-long batches;
+long batches, finished;
 static int zeros;
 
 #define COLD(n) __attribute__((noipa)) int cold##n(int x) { return x * 1##n + zeros; }
@@ -48,6 +49,7 @@ int main(int argc, char **argv)
     char kind = argv[1][0];
     double wanted = atol(argv[2]) * 1e6, elapsed;
     zeros = open("/dev/zero", O_RDONLY);
+    signal(SIGUSR1, SIG_IGN);
     ready();
     while (batches < WARM_UP_BATCHES)
         each_batch(kind);
@@ -56,5 +58,8 @@ int main(int argc, char **argv)
         each_batch(kind);
     while ((elapsed = nanoseconds() - start) < wanted);
     printf("NANOSECONDS %f\n", elapsed / (BATCH * (batches - WARM_UP_BATCHES)));
+    /* This stops gdb for its checks. A breakpoint would add its own cost to the loop. */
+    finished = 1;
+    raise(SIGUSR1);
     return done(kind);
 }

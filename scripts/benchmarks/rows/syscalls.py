@@ -30,12 +30,11 @@ POINTS = {
 
 
 def call_loop(call: str, kind: str) -> Scenario:
-    prepare, checks = ("break done", *POINTS[kind]), {"function()": "'done'"}
-    timed = ("continue",)
+    timed, checks = ("continue",), {"value('finished')": "1"}
     if kind == "trace":
         timed = ("tstart", "continue", "tstop")
         checks["frames_created() - value('batches')"] = "0"
-    return Scenario("calls", (call, "{n}"), timed, prepare, checks)
+    return Scenario("calls", (call, "{n}"), timed, POINTS[kind], checks)
 
 
 @dataclass(frozen=True)
