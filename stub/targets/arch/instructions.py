@@ -1,10 +1,12 @@
 """What trapline needs to know about a machine instruction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 # The value of a register, by the name it has in the register file.
 RegisterReader = Callable[[str], int]
+# Gives so many bytes of memory at an address, or raises NotEmulated.
+Loader = Callable[[int, int], bytes]
 _Test = Callable[[bytes], bool]
 
 # How many bytes of code to pass to `past_write` and to `step_targets`.
@@ -19,6 +21,24 @@ class Access(NamedTuple):
     length: int
     reads: bool
     writes: bool
+
+
+class NotEmulated(Exception):
+    """The CPU has to run this instruction."""
+
+
+class Effect(NamedTuple):
+    """All that one execution of an instruction does."""
+
+    next_pc: int
+    registers: Mapping[str, int]
+    # Each either reads or writes. Only the last can write, and then `data` is what it writes.
+    accesses: Sequence[Access]
+    data: bytes = b""
+    # It is of a kind that repeats, as under x86's `rep`, and stays at the PC until it is done.
+    repeats: bool = False
+    # It would use a shadow stack too, if the thread had one.
+    calls: bool = False
 
 
 class PlainStore(NamedTuple):
@@ -64,8 +84,27 @@ class InstructionSet(Protocol):
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         """What the instruction at the start of `code` is about to touch. None if unknown."""
 
+    def can_emulate(self, read: RegisterReader) -> bool:
+        """Whether the thread is in the ordinary mode, which `effect` assumes."""
+        return True
+
+    def effect(
+        self, code: bytes, pc: int, read: RegisterReader, load: Loader, most: int = 0
+    ) -> Effect:
+        """Work out what the instruction at the start of `code` does, or raise NotEmulated.
+
+        One that repeats is run as often as fits in `most` bytes, and at least once.
+        """
+
     def plain_store(self, code: bytes, pc: int, read: RegisterReader) -> PlainStore | None:
         """The effect of the instruction at the start of `code`, if it is only a store."""
+        try:
+            effect = self.effect(code, pc, read, _refuse_load)
+        except NotEmulated:
+            return None
+        if effect.registers or not effect.data:
+            return None
+        return PlainStore(effect.accesses[0].address, effect.data, effect.next_pc)
 
     def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
         """What the last instruction in `code`, which has just run, wrote into `span`, if anything.
@@ -74,6 +113,10 @@ class InstructionSet(Protocol):
         and misses a call's push. A CPU that stops before a watched access has no need of this.
         """
         return None
+
+
+def _refuse_load(_address: int, _length: int) -> bytes:
+    raise NotEmulated
 
 
 def is_in_sequence(instructions: Sequence[bytes], is_load: _Test, is_store: _Test) -> bool:

@@ -2,9 +2,16 @@
 
 from collections.abc import Callable
 
+from stub.targets.arch.aarch64 import emulation, scalable, transfers
 from stub.targets.arch.aarch64 import encoding as a64
-from stub.targets.arch.aarch64 import scalable, transfers
-from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
+from stub.targets.arch.instructions import (
+    Access,
+    Effect,
+    Flow,
+    InstructionSet,
+    Loader,
+    RegisterReader,
+)
 from stub.targets.bits import field
 from stub.targets.spans import untagged
 
@@ -57,16 +64,7 @@ class Aarch64Instructions(InstructionSet):
         cache_maintenance = word & 0xFFF80000 == 0xD5080000  # it faults as a load or store would
         return None if reserved or cache_maintenance else []
 
-    def plain_store(self, code: bytes, pc: int, read: RegisterReader) -> PlainStore | None:
-        transfer = transfers.decode(a64.first_word(code), pc, read)
-        if transfer is None or not transfer.stored:
-            return None
-        size = transfer.access.length // len(transfer.stored)
-        values = (
-            read(f"{self._vector_prefix}{n}")
-            if transfer.from_vectors
-            else transfers.general(read, n)
-            for n in transfer.stored
-        )
-        data = b"".join((value % (1 << 8 * size)).to_bytes(size, "little") for value in values)
-        return PlainStore(transfer.access.address, data, pc + _LENGTH)
+    def effect(
+        self, code: bytes, pc: int, read: RegisterReader, load: Loader, most: int = 0
+    ) -> Effect:
+        return emulation.effect(a64.first_word(code), pc, read, load, self._vector_prefix)

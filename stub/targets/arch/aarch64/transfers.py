@@ -19,9 +19,11 @@ class Transfer(NamedTuple):
     """What a load or store does. The access of a prefetch has length 0."""
 
     access: Access
-    # The registers that it stores, in equal parts, if that is all it does.
+    # The registers that it stores, in equal parts, if it is an ordinary store.
     stored: tuple[int, ...] = ()
     from_vectors: bool = False
+    # What such a store adds to its base register, if it has write-back.
+    advance: int | None = None
 
 
 def general(read: RegisterReader, number: int) -> int:
@@ -35,6 +37,10 @@ def decode(word: int, pc: int, read: RegisterReader) -> Transfer | None:
         if word & mask == pattern:
             return decoder(_Instruction(word, pc, read))
     return None
+
+
+def _indexed(transfer: Transfer, mode: int, offset: int) -> Transfer:
+    return transfer._replace(advance=offset) if mode in (_POST_INDEX, _PRE_INDEX) else transfer
 
 
 class _Instruction:
@@ -83,18 +89,17 @@ class _Instruction:
         if self._size == 3 or (self._size, self._vector, self._loads) == (1, False, False):
             return None  # reserved, or stgp
         size = 4 << (self._size if self._vector else self._size // 2)
-        mode = field(self._word, 24, 23)
-        offset = 0 if mode == _POST_INDEX else size * signed_field(self._word, 21, 15)
-        transfer = self._move(offset, 2 * size, self._loads)
-        return transfer if mode in (_POST_INDEX, _PRE_INDEX) else self._plain(transfer, 0, 10)
+        mode, offset = field(self._word, 24, 23), size * signed_field(self._word, 21, 15)
+        transfer = self._move(0 if mode == _POST_INDEX else offset, 2 * size, self._loads)
+        return _indexed(self._plain(transfer, 0, 10), mode, offset)
 
     def scaled(self) -> Transfer:
         return self._plain(self._single(field(self._word, 21, 10) << self._scale()), 0)
 
     def unscaled(self) -> Transfer:
-        mode = field(self._word, 11, 10)
-        transfer = self._single(0 if mode == _POST_INDEX else signed_field(self._word, 20, 12))
-        return transfer if mode in (_POST_INDEX, _PRE_INDEX) else self._plain(transfer, 0)
+        mode, offset = field(self._word, 11, 10), signed_field(self._word, 20, 12)
+        transfer = self._single(0 if mode == _POST_INDEX else offset)
+        return _indexed(self._plain(transfer, 0), mode, offset)
 
     def register_offset(self) -> Transfer:
         index = general(self._read, field(self._word, 20, 16))
@@ -121,7 +126,7 @@ class _Instruction:
         return self._move(offset, 0 if prefetches else 1 << self._size, self._opc != 0)
 
     def _plain(self, transfer: Transfer, *places: int) -> Transfer:
-        """Note what a store without write-back stores. `places` locate its register fields."""
+        """Note what an ordinary store stores. `places` locate its register fields."""
         if transfer.access.reads:
             return transfer
         stored = tuple(field(self._word, low + 4, low) for low in places)

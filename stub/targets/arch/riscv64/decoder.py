@@ -4,9 +4,10 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
+from stub.targets.arch.instructions import Access, RegisterReader
 from stub.targets.arch.riscv64 import encoding as rv
 from stub.targets.arch.riscv64.registers import FLOAT_NAMES, INTEGER_NAMES
-from stub.targets.bits import field, signed, signed_field
+from stub.targets.bits import field, low_bits, signed, signed_field
 
 
 class Jump(NamedTuple):
@@ -32,6 +33,10 @@ class Transfer(NamedTuple):
     # The register that it stores, if that is all it does.
     stored: str | None = None
     exclusive: bool = False
+
+    def access(self, read: RegisterReader) -> Access:
+        address = low_bits(read(self.base) + self.offset, 64)
+        return Access(address, self.length, self.reads, self.writes)
 
 
 class VectorTransfer(NamedTuple):

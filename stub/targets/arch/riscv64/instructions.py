@@ -1,12 +1,25 @@
 """Where RISC-V instructions go, and the memory that they touch."""
 
-from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
+from stub.targets.arch import atomics
+from stub.targets.arch.instructions import (
+    Access,
+    Effect,
+    Flow,
+    InstructionSet,
+    Loader,
+    NotEmulated,
+    RegisterReader,
+)
 from stub.targets.arch.riscv64 import decoder, vectors
 from stub.targets.arch.riscv64.decoder import Branch, Jump, Transfer, Unknown, decode, length
 from stub.targets.arch.riscv64.encoding import C_EBREAK, EBREAK, ECALL
-from stub.targets.bits import low_bits
+from stub.targets.arch.riscv64.registers import INTEGER_NAMES
+from stub.targets.bits import field, low_bits, signed
 
 _UNIMPLEMENTED = (bytes.fromhex("0000"), bytes.fromhex("731000c0"))
+_ATOMICS = {
+    0: "add", 1: "swap", 4: "xor", 8: "or", 12: "and", 16: "min", 20: "max", 24: "minu", 28: "maxu",
+}  # fmt: skip
 
 
 class RiscvInstructions(InstructionSet):
@@ -43,17 +56,33 @@ class RiscvInstructions(InstructionSet):
 
     def accesses(self, code: bytes, pc: int, read: RegisterReader) -> list[Access] | None:
         match decode(code):
-            case Transfer(base, offset, size, reads, writes):
-                return [Access(low_bits(read(base) + offset, 64), size, reads, writes)]
+            case Transfer() as transfer:
+                return [transfer.access(read)]
             case decoder.VectorTransfer(word):
                 return vectors.accesses(word, read)
             case Unknown():
                 return None
         return []
 
-    def plain_store(self, code: bytes, pc: int, read: RegisterReader) -> PlainStore | None:
-        match decode(code), length(code):
-            case Transfer(base, offset, size, stored=str(stored)), int(advance):
-                data = read(stored).to_bytes(8, "little")[:size]
-                return PlainStore(low_bits(read(base) + offset, 64), data, pc + advance)
-        return None
+    def effect(
+        self, code: bytes, pc: int, read: RegisterReader, load: Loader, most: int = 0
+    ) -> Effect:
+        transfer, advance = decode(code), length(code)
+        if not (isinstance(transfer, Transfer) and advance):
+            raise NotEmulated
+        access = transfer.access(read)
+        if transfer.stored:
+            data = read(transfer.stored).to_bytes(8, "little")[: access.length]
+            return Effect(pc + advance, {}, [access], data)
+        if not (access.reads and access.writes):
+            raise NotEmulated
+        return _atomic(int.from_bytes(code[:advance], "little"), access, read, load, pc + advance)
+
+
+def _atomic(word: int, access: Access, read: RegisterReader, load: Loader, next_pc: int) -> Effect:
+    if word >> 27 not in _ATOMICS or access.length not in (4, 8):
+        raise NotEmulated
+    operand, result = INTEGER_NAMES[field(word, 24, 20)], INTEGER_NAMES[field(word, 11, 7)]
+    operation = atomics.OPERATIONS[_ATOMICS[word >> 27]]
+    old, done = atomics.update(access, operation, read(operand), load, next_pc)
+    return done._replace(registers={result: low_bits(signed(old, 8 * access.length), 64)})

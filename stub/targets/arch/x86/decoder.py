@@ -18,14 +18,13 @@ _OPERAND_SIZE, _ADDRESS_SIZE, LOCK, _REPNE, _REP = b"\x66\x67\xf0\xf2\xf3"
 _REX_W = range(0x48, 0x50)
 _CACHE_LINE = 64
 _STRING_OPCODES = b"\x6c\x6d\x6e\x6f\xa4\xa5\xa6\xa7\xaa\xab\xac\xad\xae\xaf"
-_STORE_OPCODES = b"\x88\x89\xa2\xa3\xc6\xc7"
 # Far calls and jumps through memory, which capstone names as near ones: ff /3 and ff /5.
 _INDIRECT, _FAR_FORMS = 0xFF, (3, 5)
 
 _PiecesOf = Callable[[RegisterReader], Pieces]
 
 
-class _Unknown(Exception):
+class UnknownAccesses(Exception):
     """The instruction's accesses cannot be worked out."""
 
 
@@ -75,8 +74,8 @@ class Decoder:
         if (raw := disassemble(self.word_size, code)) is None:
             return None
         try:
-            return _Analysis(self, raw).instruction()
-        except _Unknown:
+            return Analysis(self, raw).instruction()
+        except UnknownAccesses:
             return Instruction(raw.size, None)
 
     def _flow(self, code: bytes) -> Flow | None:
@@ -92,7 +91,7 @@ class Decoder:
         return Flow(raw.size, falls_through, raw.operands[0].imm)
 
 
-class _Analysis:
+class Analysis:
     """Works out the memory accesses of one instruction that capstone has decoded."""
 
     def __init__(self, decoder: Decoder, raw: Any) -> None:
@@ -116,13 +115,13 @@ class _Analysis:
         if mnemonics.NO_ACCESS.fullmatch(self._name):
             return Instruction(self._raw.size, ())
         if not self._body or mnemonics.UNKNOWN.fullmatch(self._name):
-            raise _Unknown
+            raise UnknownAccesses
         if mnemonics.INDEXED.fullmatch(self._name):
             return self._indexed()
         jumps = self._name in ("call", "jmp", "ret")
         far = self._body[0] == _INDIRECT and self._body[1] >> 3 & 7 in _FAR_FORMS
         if jumps and (far or self._narrow):  # Intel and AMD disagree on 16-bit branches
-            raise _Unknown
+            raise UnknownAccesses
         explicit = [
             self._explicit(place, operand)
             for place, operand in enumerate(self._raw.operands)
@@ -132,14 +131,13 @@ class _Analysis:
             return self._string(explicit)
         stack, moves = self._stack()
         found = (*explicit, *self._implicit(), *stack)
-        stored = self._stored() if explicit else None
-        return Instruction(self._raw.size, found, moves, stored, jumps)
+        return Instruction(self._raw.size, found, moves, jumps)
 
     def _indexed(self) -> Instruction:
         self._require(xsave.Component.OPMASK if self._evex else xsave.Component.YMM_HIGH)
         memory = next(each.mem for each in self._raw.operands if each.type == X86_OP_MEM)
         if self._address_bits == 16 or self._raw.modrm & 7 != 4:  # it is invalid with no SIB byte
-            raise _Unknown
+            raise UnknownAccesses
         lanes = vectors.Lanes.decode(self._body, self._word)
         address = self._address(memory, lanes.element, with_index=False)
         writes = "scatter" in self._name
@@ -149,7 +147,7 @@ class _Analysis:
     def _require(self, component: xsave.Component) -> None:
         """Any bytes may come to be decoded, even those that name registers which this CPU lacks."""
         if not self._layout or component not in self._layout.areas:
-            raise _Unknown
+            raise UnknownAccesses
 
     def _explicit(self, place: int, operand: Any) -> Operand:
         size = self._size(operand)
@@ -164,7 +162,7 @@ class _Analysis:
             return True, True
         if mnemonics.STORES.fullmatch(self._name):
             return False, True
-        raise _Unknown
+        raise UnknownAccesses
 
     def _size(self, operand: Any) -> int:
         size: int = mnemonics.SIZES.get(self._name, operand.size)
@@ -175,7 +173,7 @@ class _Analysis:
         if self._name.startswith("vgf2p8affine"):  # capstone takes the broadcast for a byte's
             return max(size, 8)
         if self._name in ("fnsave", "frstor", "fnstenv", "fldenv") and self._narrow:
-            raise _Unknown
+            raise UnknownAccesses
         return size
 
     def _address(self, memory: Any, size: int, with_index: bool = True) -> Address:
@@ -206,7 +204,7 @@ class _Analysis:
     def _pieces(self, size: int) -> _PiecesOf | None:
         if formats := mnemonics.XSAVE_FORMATS.get(self._name.removesuffix("64")):
             if not self._layout:
-                raise _Unknown
+                raise UnknownAccesses
             return partial(operands.saved_state, self._layout, self._fields["eax"], formats)
         if self._name in ("bt", "btc", "btr", "bts") and self._raw.operands[1].type == X86_OP_REG:
             return partial(operands.bit_string, self._field(self._register_name(1)))
@@ -263,7 +261,7 @@ class _Analysis:
     def _line_address(self, register: str) -> Address:
         address = self._implicit_address(register)
         if address.segment:  # its base would have to be added before the address is rounded
-            raise _Unknown
+            raise UnknownAccesses
         return address._replace(mask=address.mask & -_CACHE_LINE)
 
     def _implicit_address(self, register: str) -> Address:
@@ -295,16 +293,10 @@ class _Analysis:
         address = Address(((pointer, 1),), offset, (1 << 8 * self._word) - 1)
         return Operand(address, size, not writes, writes)
 
-    def _stored(self) -> Field | int | None:
-        if self._body[0] not in _STORE_OPCODES or LOCK in self._prefixes:
-            return None
-        source = self._raw.operands[1]
-        return int(source.imm) if source.type == X86_OP_IMM else self._field(self._register_name(1))
-
     def _register_name(self, place: int) -> str:
         return str(self._raw.reg_name(self._raw.operands[place].reg))
 
     def _field(self, name: str) -> Field:
         if name not in self._fields:
-            raise _Unknown
+            raise UnknownAccesses
         return self._fields[name]

@@ -5,12 +5,24 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from stub.targets.arch import instructions
-from stub.targets.arch.instructions import Access, Flow, InstructionSet, PlainStore, RegisterReader
+from stub.targets.arch.instructions import (
+    Access,
+    Effect,
+    Flow,
+    InstructionSet,
+    Loader,
+    NotEmulated,
+    RegisterReader,
+)
 from stub.targets.arch.x86.operands import MAX_LENGTH, Instruction
 from stub.targets.arch.x86.xsave import XsaveLayout
 
 if TYPE_CHECKING:
     from stub.targets.arch.x86.decoder import Decoder
+    from stub.targets.arch.x86.emulation import Emulation
+
+_TRAP_FLAG, _ALIGNMENT_CHECK = 1 << 8, 1 << 18
+_CODE_SELECTORS = {4: 0x23, 8: 0x33}
 
 
 class X86Instructions(InstructionSet):
@@ -20,6 +32,7 @@ class X86Instructions(InstructionSet):
         self._word_size = word_size
         self._layout = layout
         self._endings = lru_cache(4096)(self._find_endings)
+        self._emulation = lru_cache(4096)(self._find_emulation)
 
     def flow(self, code: bytes, pc: int) -> Flow | None:
         flow = self._decoder.flow(code[: self.max_length])
@@ -31,16 +44,17 @@ class X86Instructions(InstructionSet):
         instruction = self._decoder.decode(code[: self.max_length])
         return instruction.accesses(pc, read) if instruction else None
 
-    def plain_store(self, code: bytes, pc: int, read: RegisterReader) -> PlainStore | None:
-        instruction = self._decoder.decode(code[: self.max_length])
-        if not instruction or not instruction.operands or instruction.stored is None:
-            return None
-        target, stored = instruction.operands[0], instruction.stored
-        if (address := target.address.value(pc, read)) is None:
-            return None
-        value = stored if isinstance(stored, int) else stored.value(read)
-        data = (value % (1 << 8 * target.size)).to_bytes(target.size, "little")
-        return PlainStore(address, data, pc + instruction.length)
+    def can_emulate(self, read: RegisterReader) -> bool:
+        """A program can step itself, have alignment checked, or jump to code of another width."""
+        is_usual_code = read("cs") & 0xFF == _CODE_SELECTORS[self._word_size]
+        return is_usual_code and not read("eflags") & (_TRAP_FLAG | _ALIGNMENT_CHECK)
+
+    def effect(
+        self, code: bytes, pc: int, read: RegisterReader, load: Loader, most: int = 0
+    ) -> Effect:
+        if (emulation := self._emulation(code[: self.max_length])) is None:
+            raise NotEmulated
+        return emulation.effect(pc, read, load, most)
 
     def past_write(self, code: bytes, pc: int, read: RegisterReader, span: range) -> Access | None:
         """Of the possible last instructions, trust the likeliest one that touches `span`."""
@@ -57,6 +71,11 @@ class X86Instructions(InstructionSet):
         from stub.targets.arch.x86.decoder import Decoder  # capstone is slow to import
 
         return Decoder(self._word_size, self._layout)
+
+    def _find_emulation(self, code: bytes) -> "Emulation | None":
+        from stub.targets.arch.x86.emulation import emulation_of  # it imports capstone too
+
+        return emulation_of(self._decoder, code)
 
     def _find_endings(self, code: bytes) -> list[Instruction]:
         """The instructions that could be the last in `code` and do not jump, likeliest first.

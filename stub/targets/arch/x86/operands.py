@@ -70,8 +70,6 @@ class Instruction(NamedTuple):
     # None if its accesses are unknown.
     operands: tuple[Operand, ...] | None
     moves: tuple[Move, ...] = ()
-    # What it stores, if that is all it does.
-    stored: Field | int | None = None
     jumps: bool = False
     # The mask registers that it leaves empty.
     cleared: tuple[str, ...] = ()

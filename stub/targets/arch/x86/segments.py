@@ -16,7 +16,7 @@ def linear_address(segment: str, word_size: int, offset: int, read: RegisterRead
 
 def _descriptor_base(selector: int, read: RegisterReader) -> int | None:
     """ptrace does not show the LDT. In the GDT, only a thread's TLS entries have a base."""
-    if selector & _IN_LDT:
+    if selector & _IN_LDT or not field(selector, 15, 3):  # A null selector faults.
         return None
     bases = {field(entry, 31, 0): field(entry, 63, 32) for entry in map(read, _TLS_ENTRIES)}
     return bases.get(field(selector, 15, 3), 0)

@@ -14,7 +14,7 @@ def parts(number: int, size: int) -> tuple[str, ...]:
     return (f"xmm{number}", f"ymm{number}h", f"zmm{number}h")[: 1 + size // 32]
 
 
-def _value(number: int, size: int, read: RegisterReader) -> int:
+def value(number: int, size: int, read: RegisterReader) -> int:
     return sum(read(name) << 128 * n for n, name in enumerate(parts(number, size)))
 
 
@@ -24,7 +24,7 @@ def _top_bits(vector: int, element: int, size: int) -> int:
 
 def sign_bits(number: int, element: int, size: int, read: RegisterReader) -> int:
     """The mask that the elements of an xmm or ymm register make with their top bits."""
-    return _top_bits(_value(number, size, read), element, size)
+    return _top_bits(value(number, size, read), element, size)
 
 
 def mmx_sign_bits(number: int, read: RegisterReader) -> int:
@@ -73,7 +73,7 @@ class Lanes(NamedTuple):
             mask = read(self.mask_names[0])
         else:
             mask = sign_bits(self.mask_register, self.element, self.lanes * self.element, read)
-        indices = _value(self.index_register, self.lanes * self.index_size, read)
+        indices = value(self.index_register, self.lanes * self.index_size, read)
         bits = 8 * self.index_size
         selected = (n for n in range(self.lanes) if mask >> n & 1)
         return [(signed(indices >> bits * n, bits) * self.scale, self.element) for n in selected]

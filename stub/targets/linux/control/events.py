@@ -147,13 +147,18 @@ def _on_step(thread: LinuxThread, seen: Observation) -> list[Stop]:
     _repair(thread, seen)
     fired = _take_fired(thread)
     tracee.arch.hide_step(tracee.plan.instruction, tracee.registers, thread.process.space.memory)
-    return on_step(thread, thread.points.accesses.step_ended(), fired)
+    hits = thread.points.accesses.step_ended()
+    may_hurry = not (hits or fired or thread.is_to_step())
+    if may_hurry and (later := thread.points.accesses.hurry_repeat()) is not None:
+        thread.points.face_breakpoint()
+        hits = later
+    return on_step(thread, hits, fired)
 
 
 def _on_guard_fault(thread: LinuxThread, seen: Observation) -> list[Stop]:
-    thread.points.accesses.note_fault(siginfo.fault_address(seen.info))
+    thread.points.accesses.note_fault(address := siginfo.fault_address(seen.info))
     _repair(thread, seen)
-    hits = thread.points.accesses.emulate_store()
+    hits = thread.points.accesses.emulate(address)
     if hits is None:
         return []  # The thread will claim the address, and be stepped with the guard open.
     thread.points.face_breakpoint()

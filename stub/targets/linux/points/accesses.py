@@ -1,10 +1,11 @@
 """What one thread's instructions touch, found from its faults and by decoding its steps."""
 
+from collections.abc import Sequence
 from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 
 from stub.diagnostics import notify
-from stub.targets import TargetError
 from stub.targets.arch.instructions import Access
+from stub.targets.linux.points.guarding.emulator import Emulator
 from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.layout import EVERY_RIGHT
 from stub.targets.linux.points.watches import Hit, Watches
@@ -12,7 +13,7 @@ from stub.targets.linux.syscalls.buffers import UPDATES, Claim
 from stub.targets.linux.syscalls.footprint import SIGNAL_FRAME
 from stub.targets.linux.tracee import Tracee
 from stub.targets.linux.tracee.rseq import Section
-from stub.targets.spans import bounds, common, holding, span, untagged
+from stub.targets.spans import bounds, common, holding, span
 
 _STEPS_TO_RETRY, _STEPS_TO_RESTART = 24, 200
 
@@ -32,12 +33,16 @@ class AccessTracker:
         self.section: Section | None = None
         self.section_exits: list[int] | None = None
         self._guards_retired = 0
+        self._emulator = Emulator(tracee, installer, watches)
+        # The address of the instruction that was last decoded for a step, and what it touches.
+        self._stepped: tuple[int, Sequence[Access]] = (0, ())
 
     def on_resume(self) -> None:
         self._guards_retired = self._installer.guards_retired
 
     def on_stop(self) -> None:
         self._expected, self.section, self.section_exits = [], None, None
+        self._stepped = (0, ())
 
     def retry_section(self) -> bool:
         """Return whether the thread has stopped in a critical section, which the kernel aborts.
@@ -58,6 +63,7 @@ class AccessTracker:
         if not (guards or self.decoded_steps) or tracee.goes_on_in_kernel():
             return []
         self._expected = self._decode()
+        self._stepped = tracee.registers.pc, self._expected or ()
         claims = [Claim(span(tracee.registers.pc, tracee.arch.instructions.max_length), PROT_EXEC)]
         if self._expected is None:
             return claims + [Claim(each, UPDATES) for each in self._opened()]
@@ -142,37 +148,18 @@ class AccessTracker:
         if address in self._faults:
             self._faults = ()
 
-    def emulate_store(self) -> list[Hit] | None:
-        """Do a faulting store for the thread if it is a plain one, which saves five stops."""
-        tracee, registers = self._tracee, self._tracee.registers
-        if self.retry_section():
-            return None
-        code = tracee.read(registers.pc, tracee.arch.instructions.max_length)
-        store = tracee.arch.instructions.plain_store(code, registers.pc, registers.get_named)
-        store = store and store._replace(address=untagged(store.address))
-        if store is None or not self._can_store(span(store.address, len(store.data))):
-            return None
-        try:
-            self._installer.store(store.address, store.data)
-        except TargetError:  # /proc cannot write to a guarded page of a shared mapping.
-            return None
-        registers.set_pc(store.next_pc)
-        self._faults = ()
-        return self._watches.after([Access(store.address, len(store.data), False, True)])
+    def emulate(self, address: int) -> list[Hit] | None:
+        """Run the instruction that has faulted on an address. Return None if it must be stepped."""
+        hits = None if self.retry_section() else self._emulator.run(address)
+        if hits is not None:
+            self._faults = ()
+        return hits
 
-    def _can_store(self, addresses: range) -> bool:
-        guard = holding(self._installer.layout.guards, addresses.start)
-        if not guard or addresses.stop > guard.end or not guard.protection & PROT_WRITE:
-            return False
-        # A step sees a critical section begin, and finds a change that someone else has made.
-        is_rseq = common(addresses, self._tracee.rseq.registration().area)
-        if is_rseq or self._watches.have_changed(addresses):
-            return False
-        # Our write need not be atomic, so no other thread may be looking.
-        if any(not each.state.in_syscall for each in self._installer.space.tracer.running):
-            return False
-        before = self._tracee.arch.triggers.stops_before_access
-        return not any(before or r.service.triggers for r in self._watches.touching(addresses))
+    def hurry_repeat(self) -> list[Hit] | None:
+        """After a step that has not finished its instruction, do the repeats that hit nothing."""
+        pc, accesses = self._stepped
+        is_unfinished = accesses and pc == self._tracee.registers.pc
+        return self._emulator.hurry(accesses) if is_unfinished else None
 
     def step_ended(self) -> list[Hit]:
         """Return the guarded watchpoints that the thread's instruction has hit."""

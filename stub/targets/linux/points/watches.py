@@ -9,7 +9,7 @@ from stub.targets.arch.triggers import Trigger
 from stub.targets.linux.points.record import Record
 from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.tracee import AddressSpace, Tracee
-from stub.targets.spans import span
+from stub.targets.spans import common, span
 
 
 class Hit(NamedTuple):
@@ -32,6 +32,17 @@ class Watches:
 
     def have_changed(self, addresses: range) -> bool:
         return any(r.has_changed(self._space.read, addresses) for r in self.touching(addresses))
+
+    def would_hit(self, access: Access, data: bytes) -> bool:
+        """Whether an access could stop the thread. If it writes, it writes `data`."""
+        touched = span(access.address, access.length)
+        for record in self.touching(touched):
+            part = common(touched, record.span)
+            new = data[part.start - touched.start : part.stop - touched.start]
+            changes = access.writes and new != self._space.read(part.start, len(part))
+            if record.service.triggers or _concerns(record.point.kind, access.reads, changes):
+                return True
+        return False
 
     def changes(self, spans: Sequence[range], among: Iterable[Record] | None = None) -> list[Hit]:
         """Find the hits of a writer that cannot be seen at work, such as the kernel."""

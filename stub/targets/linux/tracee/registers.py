@@ -76,6 +76,9 @@ class Registers:
         value %= 1 << 8 * register.size
         self._store(register, value.to_bytes(register.size, self._arch.byte_order))
 
+    def set_named(self, name: str, value: int) -> None:
+        self.set(self._arch.register_file.by_name[name], value)
+
     def set_pc(self, address: int) -> None:
         self.set(self._arch.pc, address)
 

@@ -104,7 +104,8 @@ STORES = {
     "stur q0, [x1, -1]": (B - 1, V0),
     "stp w0, w2, [x1]": (B, X0[:4] + b"\3\0\0\0"),
     "stp d1, d0, [x1]": (B, b"\7" + bytes(7) + V0[:8]),
-    **dict.fromkeys(["str x0, [x1], 8", "stp x0, x2, [sp, -16]!", "stlr x0, [x1]"]),
+    **dict.fromkeys(["str x0, [x1], 8", "stp x0, x2, [sp, -16]!"]),
+    "stlr x0, [x1]": (B, X0),
     **dict.fromkeys(["stxr w5, x0, [x1]", "ldr x0, [x1]", "prfum pstl1keep, [x1]", "nop"]),
 }
 

@@ -159,7 +159,6 @@ def test_a_finished_repeat_touches_nothing(assemble):
         ("mov eax, ebx", None),
         ("mov [rbx], ds", None),
         ("add [rbx], eax", None),
-        ("movups [rbx], xmm0", None),
         ("stosb", None),
         (".byte 0xf0; mov [rbx], eax", None),
     ],
