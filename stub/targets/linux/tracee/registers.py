@@ -1,11 +1,19 @@
 """A thread's registers. They are fetched once for each stop, and written back when it runs."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 from stub.targets import TargetError
 from stub.targets.arch import Architecture
 from stub.targets.arch.registers import Register
 from stub.targets.linux.kernel import ptrace
+
+
+@cache
+def _plain_places(arch: Architecture) -> dict[str, slice]:
+    """Where the general registers lie, by name. Emulation uses them too often for `Register`."""
+    general = (each for each in arch.register_file.registers if each.regset == arch.pc.regset)
+    return {r.name: slice(r.offset, r.offset + r.size) for r in general if not (r.load or r.store)}
 
 
 class Registers:
@@ -16,6 +24,8 @@ class Registers:
         self._regsets: dict[int, bytearray] = {}
         self._dirty: set[int] = set()
         self._pc: int | None = None
+        self._general, self._order = arch.pc.regset.note, arch.byte_order
+        self._places = _plain_places(arch)
 
     def regset(self, note: int, size: int) -> bytearray:
         block = self._regsets.get(note)
@@ -56,9 +66,13 @@ class Registers:
 
     def get(self, register: Register, signed: bool = False) -> int:
         block = self._regsets.get(register.regset.note) or self.regset(*register.regset)
-        return int.from_bytes(register.read(block), self._arch.byte_order, signed=signed)
+        start = register.offset
+        data = register.load(block) if register.load else block[start : start + register.size]
+        return int.from_bytes(data, self._order, signed=signed)
 
     def get_named(self, name: str) -> int:
+        if (place := self._places.get(name)) and (block := self._regsets.get(self._general)):
+            return int.from_bytes(block[place], self._order)
         return self.get(self._arch.register_file.by_name[name])
 
     @property
@@ -74,13 +88,21 @@ class Registers:
 
     def set(self, register: Register, value: int) -> None:
         value %= 1 << 8 * register.size
-        self._store(register, value.to_bytes(register.size, self._arch.byte_order))
+        self._store(register, value.to_bytes(register.size, self._order))
 
     def set_named(self, name: str, value: int) -> None:
-        self.set(self._arch.register_file.by_name[name], value)
+        """The value must fit."""
+        if (place := self._places.get(name)) and (block := self._regsets.get(self._general)):
+            block[place] = value.to_bytes(place.stop - place.start, self._order)
+            self._dirty.add(self._general)
+            self._pc = None
+        else:
+            self.set(self._arch.register_file.by_name[name], value)
 
     def set_pc(self, address: int) -> None:
-        self.set(self._arch.pc, address)
+        address %= 1 << 8 * self._arch.pc.size
+        self.set_named(self._arch.pc.name, address)
+        self._pc = address
 
     def write_through(self, register: Register, value: bytes) -> None:
         """Write a register at once, so that the caller hears if the kernel refuses the value."""

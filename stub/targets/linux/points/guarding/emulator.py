@@ -14,9 +14,10 @@ from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 from stub.targets import TargetError
 from stub.targets.arch.instructions import Access, Effect, NotEmulated
 from stub.targets.linux.points.installer import Installer
+from stub.targets.linux.points.layout import Layout
 from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.tracee import Guard, Tracee
-from stub.targets.spans import PAGE, bounds, common, holding, overlapping, pages, span
+from stub.targets.spans import PAGE, bounds, holding, overlapping, pages, span
 
 # A run ends after so many instructions, or so many in a row that do not use the guarded pages.
 _LONGEST_RUN, _LONGEST_GAP = 1000, 8
@@ -39,8 +40,9 @@ class Emulator:
         # A repeating instruction does up to so many bytes at once.
         self._stride = PAGE
         self._vain_runs: dict[int, int] = {}
-        # Whether each guard of this layout is in a private mapping.
-        self._layout = installer.layout
+        # Whether any guard of this layout is on code, and whether each is in a private mapping.
+        self._layout = Layout()
+        self._guards_code = False
         self._private: dict[Guard, bool] = {}
 
     def run(self, address: int) -> list[Hit] | None:
@@ -78,23 +80,29 @@ class Emulator:
 
     def _hold_other_threads(self) -> None:
         """Our write need not be atomic, so no other thread may be looking."""
-        self._space.stop_user_code()
+        if self._space.tracer.running:
+            self._space.stop_user_code()
         self._is_unseen = True
 
     # What may be touched
 
     def _allow_guard(self, address: int) -> bool:
-        registers, guard = self._tracee.registers, holding(self._installer.layout.guards, address)
+        registers, guards = self._tracee.registers, self._installer.layout.guards
+        guard = holding(guards, address)
         # While the guard is closed, neither another thread nor the kernel can write there.
         if guard is None or guard not in self._space.closed_guards or not self._is_private(guard):
             return False
-        code = span(registers.pc, self._instructions.max_length)
-        if any(each.denied & PROT_EXEC for each in overlapping(self._layout.guards, code)):
+        if self._guards_code and self._is_guarded_code(registers.pc):
             return False  # The instruction may have a breakpoint that has yet to have its turn.
-        self._readable = [bounds(guard)] if guard.protection & PROT_READ else []
-        self._writable = [bounds(guard)] if guard.protection & PROT_WRITE else []
+        whole = [bounds(guard)]
+        self._readable = whole if guard.protection & PROT_READ else []
+        self._writable = whole if guard.protection & PROT_WRITE else []
         self._is_unseen, self._stride = bool(guard.denied & PROT_READ), PAGE
         return self._instructions.can_emulate(registers.get_named)
+
+    def _is_guarded_code(self, pc: int) -> bool:
+        over = overlapping(self._layout.guards, span(pc, self._instructions.max_length))
+        return any(guard.denied & PROT_EXEC for guard in over)
 
     def _allow_pages(self, accesses: Sequence[Access]) -> bool:
         self._readable = [pages(span(each.address, 1)) for each in accesses if each.reads]
@@ -106,6 +114,7 @@ class Emulator:
     def _is_private(self, guard: Guard) -> bool:
         if self._layout is not self._installer.layout:
             self._layout, self._private = self._installer.layout, {}
+            self._guards_code = any(each.denied & PROT_EXEC for each in self._layout.guards)
         if guard not in self._private:
             self._private[guard] = self._is_in_private_mapping(guard.start)
         return self._private[guard]
@@ -128,8 +137,8 @@ class Emulator:
             address, length, _, _ = effect.accesses[-1]
             _require_within(self._writable, address, length)
             # A write to one page is done whole or not at all. A step sees a critical section begin.
-            is_rseq = common(span(address, length), self._tracee.rseq.registration().area)
-            if address % PAGE + length > PAGE or is_rseq:
+            area, size, _ = self._tracee.rseq.registration()
+            if address % PAGE + length > PAGE or area - length < address < area + size:
                 raise NotEmulated
 
     # One instruction
@@ -156,7 +165,7 @@ class Emulator:
     def _carry_out(self, effect: Effect) -> list[Hit]:
         if effect.data and not self._is_unseen:
             self._hold_other_threads()
-        watched = list(filter(self._check_watches, effect.accesses))
+        watched = [access for access in effect.accesses if self._check_watches(access)]
         if effect.data:
             try:
                 self._installer.store(effect.accesses[-1].address, effect.data)
@@ -166,7 +175,7 @@ class Emulator:
         for name, value in effect.registers.items():
             registers.set_named(name, value)
         registers.set_pc(effect.next_pc)
-        return self._watches.after(watched)
+        return self._watches.after(watched) if watched else []
 
     def _check_watches(self, access: Access) -> bool:
         """Return whether the access touches any. Refuse it if only the CPU would get that right."""
