@@ -1,15 +1,26 @@
 """The jump-pad compiler. It turns bytes into bytes, and touches no process."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from stub.targets.arch import Architecture
 from stub.targets.arch.pads import Site
+from stub.targets.arch.pads.listing import Label
 from stub.targets.bytecode.decode import Program, decode
+from stub.targets.pads import filtering
 from stub.targets.pads.collecting import Collecting
 from stub.targets.pads.conditions import compile_conditions
+from stub.targets.pads.frame import Frame
 from stub.targets.pads.recorder import REGISTERS_NEEDED
-from stub.targets.pads.site import Work, pad_site
+from stub.targets.pads.rules import Rule
+from stub.targets.pads.site import (
+    CompiledTest,
+    Filter,
+    Work,
+    compile_test,
+    examine_filter,
+    pad_site,
+)
 from stub.targets.pads.site import examine_detour as examine_detour
 from stub.targets.tracing.plans import Plan
 
@@ -29,9 +40,24 @@ def examine_plan(arch: Architecture, address: int, code: bytes, plan: Plan) -> S
     return pad_site(arch, address, code, work)
 
 
+def compile_filter(arch: Architecture, table: int, rule: Rule | Mapping[int, Rule]) -> CompiledTest:
+    """The test for a call whose rule is known, or for one that must be looked up by its number."""
+
+    def work(frame: Frame, stop: Label) -> None:
+        compiler = filtering.FilterCompiler(frame, table)
+        if isinstance(rule, Mapping):
+            compiler.by_number(rule, stop)
+        else:
+            compiler.rule(rule, stop)
+
+    return compile_test(arch, filtering.REGISTERS_NEEDED, work)
+
+
 def examine_recipe(
-    arch: Architecture, address: int, code: bytes, recipe: tuple[bytes, ...] | Plan | None
+    arch: Architecture, address: int, code: bytes, recipe: tuple[bytes, ...] | Plan | Filter | None
 ) -> Site:
+    if isinstance(recipe, Filter):
+        return examine_filter(arch, code, recipe)
     if isinstance(recipe, Plan):
         return examine_plan(arch, address, code, recipe)
     if recipe is None:

@@ -1,14 +1,16 @@
 """Lays out a pad: its work, the copied instructions, the jump back, and last the trap."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import NamedTuple
 
 from stub.targets.arch import Architecture
-from stub.targets.arch.pads import NoPad, Pad, Site
-from stub.targets.arch.pads.backend import Backend
+from stub.targets.arch.pads import NoPad, Origin, Pad, Site
+from stub.targets.arch.pads.backend import Backend, Copied, Emitter
 from stub.targets.arch.pads.listing import Label, Listing
 from stub.targets.bytecode.decode import Program
+from stub.targets.pads.call_sites import CallSite
 from stub.targets.pads.frame import Frame
 from stub.targets.spans import common
 
@@ -34,6 +36,8 @@ class _Site:
     fakes_call: bool
     # The offset of the trap in the pad. It is None for a detour, which has no patch either.
     stop: int | None = None
+    # This short jump follows the real one, which then lies in padding that nothing else runs.
+    hop: bytes = b""
 
     def addresses(self, free: range) -> Iterator[int]:
         backend, site = self.arch.pad_backend(), self.covered.start
@@ -52,13 +56,16 @@ class _Site:
     def build(self, address: int) -> Pad:
         if address not in self.addresses(range(address, address + self.size)):
             raise NoPad(f"a pad for {self.covered.start:#x} cannot lie at {address:#x}")
-        jump = self.arch.pad_backend().jump
+        jump = self.arch.pad_backend().jump.encode(address - self.covered.start)
+        origins = {address + offset: origin for offset, origin in self.listing.origins.items()}
+        if self.hop:
+            origins[self.covered.start] = Origin(self.listing.site)
         return Pad(
             address,
             self.listing.assemble(address),
-            b"" if self.stop is None else jump.encode(address - self.covered.start),
+            b"" if self.stop is None else jump + self.hop,
             {pc: address + offset for pc, offset in self.listing.copies.items()},
-            {address + offset: origin for offset, origin in self.listing.origins.items()},
+            origins,
             None if self.stop is None else address + self.stop,
         )
 
@@ -71,12 +78,15 @@ def examine_detour(arch: Architecture, address: int, code: bytes) -> Site:
     return _Site(listing, arch, covered, len(listing), calls)
 
 
-def pad_site(arch: Architecture, address: int, code: bytes, work: Work) -> Site:
-    backend = arch.pad_backend()
-    if not backend.emitter:
+def _emitter(arch: Architecture, address: int) -> Emitter:
+    if not (kind := arch.pad_backend().emitter):
         raise NoPad(f"there are no pads for {arch.gdb_name} programs")
-    listing = _listing(arch, address)
-    emitter = backend.emitter(listing)
+    return kind(_listing(arch, address))
+
+
+def pad_site(arch: Architecture, address: int, code: bytes, work: Work) -> Site:
+    backend, emitter = arch.pad_backend(), _emitter(arch, address)
+    listing = emitter.listing
     depth = max((program.max_depth for program in work.programs), default=0)
     most = len(emitter.slots) - work.spare_registers
     if depth > most:
@@ -99,6 +109,69 @@ def pad_site(arch: Architecture, address: int, code: bytes, work: Work) -> Site:
     return _Site(listing, arch, covered, len(listing), calls, stop)
 
 
+@dataclass(frozen=True, eq=False)
+class CompiledTest:
+    """A filter's test. It works at any address, so many filters share one compiling of it."""
+
+    code: bytes
+    # Their PCs have yet to be filled in. The code traps at the offset `stop`, or falls through.
+    origins: Mapping[int, Origin]
+    stop: int
+
+
+def compile_test(
+    arch: Architecture, count: int, work: Callable[[Frame, Label], None]
+) -> CompiledTest:
+    """`work` may use the first `count` of the emitter's slots."""
+    emitter = _emitter(arch, 0)
+    frame, listing = Frame(arch, emitter, emitter.slots[:count]), emitter.listing
+    frame.enter()
+    work(frame, stopping := Label())
+    frame.leave()
+    listing.jump(end := Label())
+    listing.place(stopping)
+    frame.leave()
+    stop = len(listing)
+    listing.emit(arch.trap)
+    listing.place(end)
+    # A trigger that fires before the first instruction has been hit by the program's own code.
+    listing.origins[0] = Origin(0)
+    runs = groupby(listing.origins, key=listing.origins.__getitem__)
+    return CompiledTest(
+        listing.assemble(0), {next(offsets): origin for origin, offsets in runs}, stop
+    )
+
+
+class Filter(NamedTuple):
+    """A pad that runs the instructions before a system call, tests the call, and returns to it."""
+
+    call: CallSite
+    test: CompiledTest
+
+
+def patched_from(arch: Architecture, call: CallSite) -> int:
+    """Return where the patch for a call's filter begins."""
+    return call.start - call.uses_padding * len(arch.pad_backend().jump.encode(0))
+
+
+def examine_filter(arch: Architecture, code: bytes, recipe: Filter) -> Site:
+    """`code` begins where the patch does."""
+    (call, test), backend = recipe, arch.pad_backend()
+    listing, first, pc = _listing(arch, call.start), patched_from(arch, recipe.call), call.start
+    while pc < call.address:
+        pc += _copy_one(listing, backend, code[pc - first :], pc, is_overwritten=True).length
+    stop = len(listing) + test.stop
+    origins = {offset: origin._replace(pc=call.address) for offset, origin in test.origins.items()}
+    listing.splice(test.code, origins)
+    listing.origin = Origin(call.address, testing=True)
+    listing.jump(call.address)
+    listing.finish(overwritten=range(0))
+    hop = (
+        backend.short_jump(first - call.start) if backend.short_jump and call.uses_padding else b""
+    )
+    return _Site(listing, arch, range(first, call.address), len(listing), False, stop, hop)
+
+
 def _listing(arch: Architecture, address: int) -> Listing:
     backend = arch.pad_backend()
     if address % backend.alignment:
@@ -106,14 +179,21 @@ def _listing(arch: Architecture, address: int) -> Listing:
     return Listing(address, arch.word_size, list(arch.register_file.by_name), backend.jump)
 
 
+def _copy_one(
+    listing: Listing, backend: Backend, code: bytes, pc: int, is_overwritten: bool
+) -> Copied:
+    listing.begin_copy(pc)
+    copied = backend.relocate(listing, code, pc)
+    if is_overwritten and copied.pinned:
+        raise NoPad(f"the instruction at {pc:#x} {copied.pinned}")
+    return copied
+
+
 def _copy(listing: Listing, backend: Backend, code: bytes, patch_length: int) -> tuple[range, bool]:
     """Copy the instructions under the patch, and jump back. Say whether the last is a call."""
     pc = site = listing.site
     while pc == site or pc < site + patch_length:
-        listing.begin_copy(pc)
-        copied = backend.relocate(listing, code[pc - site :], pc)
-        if patch_length and copied.pinned:
-            raise NoPad(f"the instruction at {pc:#x} {copied.pinned}")
+        copied = _copy_one(listing, backend, code[pc - site :], pc, patch_length > 0)
         if copied.is_call and pc + copied.length < site + patch_length:
             raise NoPad(f"the call at {pc:#x} would return into the middle of the jump")
         pc += copied.length

@@ -80,10 +80,16 @@ class Pad(NamedTuple):
     patch: bytes
     # Maps the address of each covered instruction to the address of its copy.
     copies: Mapping[int, int]
-    # Has an entry for every address in the pad at which a thread can stop, even after a trap.
+    # Covers every address in the pad at which a thread can stop, even after a trap. An entry holds
+    # up to the next one.
     origins: Mapping[int, Origin]
     # The address of the trap that a true condition leads to. A detour has none.
     stop: int | None = None
+
+    def origin_at(self, address: int) -> Origin:
+        if address in self.origins:
+            return self.origins[address]
+        return self.origins[max(each for each in self.origins if self.address <= each < address)]
 
 
 class Site(Protocol):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from stub.targets.arch.pads import SavedFlags
+from stub.targets.arch.pads.lines import Line
 from stub.targets.arch.pads.listing import JumpForm, Label, Listing
 from stub.targets.bytecode.opcodes import Op
 
@@ -91,3 +92,7 @@ class Backend(NamedTuple):
     # Picks from a range the distances whose jump traps if a thread enters it at any of the given
     # offsets. It is None if a jump never covers more than one instruction.
     trapping_distances: Callable[[range, Sequence[int]], Iterator[int]] | None = None
+    # Decodes some code from its first byte on, given its address. It is None without an emitter.
+    sweep: Callable[[bytes, int], Iterator[Line]] | None = None
+    # Encodes a jump that is shorter than the usual one, and reaches only a few bytes.
+    short_jump: Callable[[int], bytes] | None = None

@@ -1,6 +1,6 @@
 """A pad's code before it has an address, with how to roll back from each instruction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from stub.targets.arch.pads import NoPad, Origin
@@ -82,6 +82,11 @@ class Listing:
         label = Label()
         self._literals.append((label, value))
         return label
+
+    def splice(self, code: bytes, origins: Mapping[int, Origin]) -> None:
+        """Add finished code. Each of its origins holds from its offset up to the next."""
+        self.origins.update({len(self) + offset: origin for offset, origin in origins.items()})
+        self._code += code
 
     def begin_copy(self, pc: int) -> None:
         self.copies[pc] = len(self)

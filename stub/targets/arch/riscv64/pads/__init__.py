@@ -8,6 +8,7 @@ from stub.targets.arch.pads.listing import JumpForm
 from stub.targets.arch.riscv64.encoding import C_EBREAK, ILLEGAL, J_TYPE, encode_jump, gather
 from stub.targets.arch.riscv64.pads.emitter import Riscv64Emitter
 from stub.targets.arch.riscv64.pads.relocator import relocate
+from stub.targets.arch.riscv64.pads.sweep import sweep
 from stub.targets.bits import signed, signed_range
 
 # The bits of the distance that lie in the lower half of the jump.
@@ -30,4 +31,4 @@ def _punned() -> list[int]:
 
 
 _JUMP = JumpForm(encode_jump, signed_range(21))
-BACKEND = Backend(Riscv64Emitter, relocate, _JUMP, 2, _trapping_distances)
+BACKEND = Backend(Riscv64Emitter, relocate, _JUMP, 2, _trapping_distances, sweep)

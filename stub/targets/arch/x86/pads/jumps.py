@@ -23,6 +23,10 @@ def relative(
     listing.link(target, lambda distance: head + pack32(distance - length) + tail, reach, is_branch)
 
 
+def short_jump(distance: int) -> bytes:
+    return b"\xeb" + pack32(distance - 2)[:1]
+
+
 def jump_if(listing: Listing, condition: int, target: Label | int) -> None:
     relative(listing, bytes((0x0F, 0x80 | condition)), target, is_branch=True)
 
