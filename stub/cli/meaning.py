@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from stub.cli.options import MECHANISM_TABLE, PACKET_TABLE, USAGE
 from stub.server.access import build_access, split_list
 from stub.server.address import parse_address
-from stub.server.settings import MECHANISMS, PACKETS, THREAD_PACKETS, Core, Inquiry, Settings
-from stub.targets.api.requests import Launch
+from stub.server.settings import PACKETS, THREAD_PACKETS, Core, Inquiry, Settings
+from stub.targets.api.requests import MECHANISMS, Launch
 
 _MAX_PID = 2**31 - 1
 

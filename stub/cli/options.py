@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any, NoReturn
 
 from stub import __version__, diagnostics
-from stub.server.settings import MECHANISMS, PACKETS
+from stub.server.settings import PACKETS
+from stub.targets.api.requests import MECHANISMS
 
 USAGE = """\
 trapline [OPTIONS] COMM PROG [ARGS ...]

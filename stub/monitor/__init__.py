@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from stub.monitor import debug, heap, patch, perf, points, threads
+from stub.monitor import debug, heap, patch, perf, points, switches, threads
 from stub.monitor.command import Command, CommandError, Context, Report
 
 __all__ = ["CommandError", "Context", "Report", "find", "run"]
@@ -27,6 +27,7 @@ def _exit(context: Context, _: str) -> Report:
 _COMMANDS = (
     Command("help", "[COMMAND]", "Show this list, or a part of it", _help),
     *points.COMMANDS,
+    *switches.COMMANDS,
     *perf.COMMANDS,
     *threads.COMMANDS,
     *patch.COMMANDS,

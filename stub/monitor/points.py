@@ -6,9 +6,19 @@ from stub.monitor.command import Command, Context, Report, listing
 def _points(context: Context, _: str) -> Report:
     points = context.process.points
     reports = points.point_reports() if points else ()
-    headings = ("Kind", "Address", "Bytes", "Mechanism", "Hits", "Condition", "Why")
+    headings = (
+        "Kind",
+        "Address",
+        "Bytes",
+        "Mechanism",
+        "Hits",
+        "Stops",
+        "Seconds",
+        "Condition",
+        "Why",
+    )
     rows = [(p.kind.command, f"{p.address:#x}", p.length, *rest) for p, *rest in reports]
-    return listing("points", headings, rows, "No breakpoint or watchpoint has been inserted yet.\n")
+    return listing("points", headings, rows, "No breakpoint or watchpoint is inserted.\n")
 
 
 def _tracepoints(context: Context, _: str) -> Report:
@@ -20,6 +30,6 @@ def _tracepoints(context: Context, _: str) -> Report:
 
 
 COMMANDS = (
-    Command("points", "", "List each point with its mechanism, its hits and the reason", _points),
+    Command("points", "", "List each point with its mechanism, hits and cost", _points),
     Command("tracepoints", "", "List each tracepoint with its mechanism and hits", _tracepoints),
 )

@@ -58,8 +58,7 @@ def _open_target(inquiry: Inquiry) -> Target:
     from stub.targets.linux.options import Options
     from stub.targets.linux.target import LinuxTarget
 
-    perf = "perf" not in inquiry.disabled
-    return LinuxTarget(Options(output=Console.print_here, perf=perf))
+    return LinuxTarget(Options(Console.print_here, inquiry.disabled))
 
 
 class _Visit:

@@ -65,14 +65,9 @@ def _open_target(settings: Settings, console: Console, front: Front) -> Target:
         from stub.targets.core.target import CoreTarget
 
         return CoreTarget(*settings.core)
-    disabled = settings.disabled
     options = Options(
-        output=console.write,
-        hardware="hardware" not in disabled,
-        perf="perf" not in disabled,
-        pads="pads" not in disabled,
-        kernel_writes="kernel-writes" not in disabled,
-        rewrites="rewrites" not in disabled,
+        console.write,
+        settings.disabled,
         terminal_owner=None if isinstance(settings.address, StdioAddress) else front.process_group,
         program_output_fd=console.program_fd,
     )

@@ -6,15 +6,6 @@ from stub.server.access import Access
 from stub.server.address import Address
 from stub.targets.api.requests import Launch
 
-# What `--disable` can turn off.
-MECHANISMS = {
-    "perf": "perf_event_open; ptrace sets hardware triggers, and /proc counts events",
-    "hardware": "hardware triggers of every kind",
-    "pads": "conditions compiled into the process; the stub tests them instead",
-    "kernel-writes": "following system calls to see the kernel write to watched memory",
-    "rewrites": "following system calls to see the program overwrite a breakpoint",
-}
-
 # What `--disable-packet` can turn off.
 PACKETS = {
     "vCont": "every vCont packet",

@@ -71,6 +71,16 @@ class Timing(Protocol):
         """Note for `usage` what some running threads wait for. Return whether any is running."""
 
 
+class Switches(Protocol):
+    """Doing without some of `MECHANISMS`."""
+
+    @property
+    def disabled(self) -> frozenset[str]: ...
+
+    def disable(self, names: frozenset[str]) -> None:
+        """Turn these off and all others on, for the points that are set already too."""
+
+
 class MemoryWriting(Protocol):
     def write_memory(self, address: int, data: bytes) -> None: ...
 
@@ -106,11 +116,14 @@ class Tracing(Protocol):
 
 
 class PointReport(NamedTuple):
-    """What became of a point that the client has asked for at some time."""
+    """What became of a point that the client has asked for."""
 
     point: Point
     mechanism: str
     hits: int
+    # It has stopped a thread so often, and those stops that the client did not see took so long.
+    stops: int
+    seconds: float
     condition: str
     reason: str
 

@@ -118,3 +118,15 @@ class Policy:
     def become(self, other: "Policy") -> None:
         for each in fields(self):
             setattr(self, each.name, getattr(other, each.name))
+
+
+# What `--disable` and `monitor disable` can turn off.
+MECHANISMS = {
+    "perf": "perf_event_open; ptrace sets hardware triggers, and /proc counts events",
+    "hardware": "hardware triggers of every kind",
+    "pads": "conditions compiled into the process; the stub tests them instead",
+    "filters": "pads that spare most system calls a stop; every call is followed instead",
+    "following": "stopping at every system call while they are few; filters go in at once",
+    "kernel-writes": "seeing the kernel write to memory that a trigger watches",
+    "rewrites": "seeing the program overwrite a breakpoint",
+}

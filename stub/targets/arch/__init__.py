@@ -121,6 +121,8 @@ class Architecture:
     byte_order: Literal["little", "big"] = "little"
     # The bytes below the stack pointer that a function may use without moving it.
     red_zone: int = 0
+    # A signal handler begins with its `ucontext_t` so far above the stack pointer, if it has one.
+    signal_context_at: int | None = None
     # The flags in /proc/PID/smaps that `mprotect` clears unless it is given these bits.
     extra_rights: tuple[tuple[bytes, int], ...] = ()
     # Removes what the kernel's single step has left where the program could see it. Call it after

@@ -14,7 +14,7 @@ from stub.targets.core.process import CoreProcess, CoreThread
 
 class CoreTarget:
     description = "a core file, which is read-only"
-    running = starting = timing = tracing = patching = os_info = None
+    running = starting = switches = timing = tracing = patching = os_info = None
 
     def __init__(self, path: bytes, program: bytes = b"") -> None:
         """`program` is a copy of the executable, if that is not where the core says."""

@@ -1,20 +1,33 @@
 """How the user has set up the target."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 
-class Options(NamedTuple):
-    # This takes what a breakpoint's commands print.
-    output: Callable[[bytes], None]
-    hardware: bool = True
-    perf: bool = True
-    pads: bool = True
-    # Follow system calls to see the kernel write to memory that a trigger watches.
-    kernel_writes: bool = True
-    # Follow system calls, and guard writable code, to see the program overwrite a trap.
-    rewrites: bool = True
-    # The process group to which the terminal goes back. None: launched programs do not get it.
-    terminal_owner: int | None = None
-    # What a launched program gets as stdout and stderr, if not trapline's own.
-    program_output_fd: int | None = None
+class Options:
+    """Every part of the target shares one of these. The switches are those of `MECHANISMS`."""
+
+    def __init__(
+        self,
+        output: Callable[[bytes], None],
+        disabled: frozenset[str],
+        terminal_owner: int | None = None,
+        program_output_fd: int | None = None,
+    ) -> None:
+        # This takes what a breakpoint's commands print.
+        self.output = output
+        # The terminal goes back to this process group. None: launched programs do not get it.
+        self.terminal_owner = terminal_owner
+        # What a launched program gets as stdout and stderr, if not trapline's own.
+        self.program_output_fd = program_output_fd
+        self.disable(disabled)
+
+    def disable(self, names: frozenset[str]) -> None:
+        """Turn these off, and all others on."""
+        self.disabled = names
+        self.perf = "perf" not in names
+        self.hardware = "hardware" not in names
+        self.pads = "pads" not in names
+        self.filters = "filters" not in names
+        self.following = "following" not in names
+        self.kernel_writes = "kernel-writes" not in names
+        self.rewrites = "rewrites" not in names

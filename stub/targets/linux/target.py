@@ -33,6 +33,7 @@ class LinuxTarget:
         host_architecture()  # This refuses an unsupported CPU before anything is started.
         self.policy = Policy()
         self.running = self.starting = self.timing = self.patching = self.os_info = self
+        self.switches, self._options = self, options
         self._launcher = launching.Launcher(options.program_output_fd, options.terminal_owner)
         self._inferiors = Inferiors(options, self.policy)
         self._scheduler = Scheduler(self._inferiors, self.policy)
@@ -110,6 +111,15 @@ class LinuxTarget:
         for thread in self.threads(pattern):
             thread.report_clone, thread.report_exit = report_clone, report_exit
 
+    @property
+    def disabled(self) -> frozenset[str]:
+        return self._options.disabled
+
+    def disable(self, names: frozenset[str]) -> None:
+        self._options.disable(names)
+        for points in {process.space_points for process in self.processes.values()}:
+            points.use_options()
+
     def has_news_to_come(self) -> bool:
         return bool(self.processes) or self._inferiors.reports.has_endings
 
@@ -122,6 +132,7 @@ class LinuxTarget:
         usage.sample_some(running := self._inferiors.tracer.running)
         for process in self.processes.values():
             process.look_at_sigtrap()
+            process.space_points.look_at_watches()
         return bool(running)
 
     def close(self) -> None:
@@ -158,4 +169,4 @@ class LinuxTarget:
             points.space.stop_user_code()
             scheduler.handle_statuses()
             with suppress(ThreadGone):
-                points.installer.pads.unmap()
+                points.installer.unmap_unused_pads()

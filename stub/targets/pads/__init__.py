@@ -15,12 +15,12 @@ from stub.targets.pads.recorder import REGISTERS_NEEDED
 from stub.targets.pads.rules import Rule
 from stub.targets.pads.site import (
     CompiledTest,
-    Filter,
     Work,
     compile_test,
     examine_filter,
     pad_site,
 )
+from stub.targets.pads.site import Filter as Filter
 from stub.targets.pads.site import examine_detour as examine_detour
 from stub.targets.tracing.plans import Plan
 

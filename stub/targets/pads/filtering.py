@@ -13,10 +13,12 @@ from stub.targets.pads import rules
 from stub.targets.pads.frame import Frame
 from stub.targets.pads.rules import ALWAYS, ENTRY, LIST_SIZE, NEVER, Rule, Test
 
-REGISTERS_NEEDED = 8
+REGISTERS_NEEDED = 9
 _WORD, _TAG_BITS = 8, 8
 # A longer buffer counts as touching everything, so that no sum can wrap around.
 _LENGTH_BITS = 40
+# So does a longer array, which the kernel would refuse or cut short.
+_COUNT_BITS = 11
 _ADDRESS_SIZE = 128
 
 
@@ -28,7 +30,7 @@ class FilterCompiler:
         self._table = table
         slots = frame.emitter.slots
         self._start, self._end, self._cursor, self._value, self._spare = slots[:5]
-        self._entry, self._count, self._header = slots[5:REGISTERS_NEEDED]
+        self._entry, self._count, self._header, self._messages = slots[5:REGISTERS_NEEDED]
 
     def by_number(self, known: Mapping[int, Rule], stop: Label) -> None:
         """Find the call's rule by binary search. A number that has none is always stopped."""
@@ -82,8 +84,8 @@ class FilterCompiler:
                 self._touches(test, yes)
             case rules.PiecesTouch():
                 self._pieces_touch(test, yes)
-            case rules.MessageTouches():
-                self._message_touches(test, yes)
+            case rules.MessagesTouch():
+                self._messages_touch(test, yes)
             case rules.HasBits(argument, bits) | rules.PointsAtBits(argument, bits):
                 self._argument(value, argument)
                 if isinstance(test, rules.PointsAtBits):
@@ -122,9 +124,9 @@ class FilterCompiler:
         emitter.branch(value, yes, if_zero=False)
         self._listing.place(no)
 
-    def _limit(self, count: int, yes: Label) -> None:
+    def _limit(self, count: int, yes: Label, bits: int = _LENGTH_BITS) -> None:
         self._emitter.move(self._value, count)
-        self._emitter.shift(Op.RSH_UNSIGNED, self._value, _LENGTH_BITS)
+        self._emitter.shift(Op.RSH_UNSIGNED, self._value, bits)
         self._emitter.branch(self._value, yes, if_zero=False)
 
     def _touches(self, test: rules.Touches, yes: Label) -> None:
@@ -149,12 +151,10 @@ class FilterCompiler:
         self._each_piece(test.among, yes)
 
     def _each_piece(self, among: int, yes: Label) -> None:
-        """Go through `count` structures from `entry` on. The kernel refuses a long array."""
+        """Go through `count` structures from `entry` on."""
         emitter, again, done = self._emitter, Label(), Label()
         emitter.branch(self._entry, done, if_zero=True)
-        emitter.move(self._value, self._count)
-        emitter.shift(Op.RSH_UNSIGNED, self._value, 11)
-        emitter.branch(self._value, yes, if_zero=False)
+        self._limit(self._count, yes, _COUNT_BITS)
         self._listing.place(again)
         emitter.branch(self._count, done, if_zero=True)
         self._pair(self._entry, 0, among, yes)
@@ -172,17 +172,35 @@ class FilterCompiler:
             self._emitter.apply(Op.MUL, self._end, unit)
         self._overlaps(among, yes)
 
-    def _message_touches(self, test: rules.MessageTouches, yes: Label) -> None:
+    def _messages_touch(self, test: rules.MessagesTouch, yes: Label) -> None:
+        emitter, again, done = self._emitter, Label(), Label()
+        self._argument(self._header, test.argument)
+        if test.times is None:
+            emitter.constant(self._messages, 1)
+        else:
+            self._argument(self._messages, test.times)
+            self._limit(self._messages, yes, _COUNT_BITS)
+        self._listing.place(again)
+        emitter.branch(self._messages, done, if_zero=True)
+        self._message_touches(test.among, yes)
+        emitter.apply(Op.ADD, self._header, rules.MESSAGE_SIZE)
+        emitter.apply(Op.ADD, self._messages, -1)
+        self._listing.jump(again)
+        self._listing.place(done)
+
+    def _message_touches(self, among: int, yes: Label) -> None:
         emitter, header = self._emitter, self._header
-        self._argument(header, test.argument)
+        emitter.move(self._start, header)
+        emitter.constant(self._end, rules.MESSAGE_SIZE)
+        self._overlaps(among, yes)
         emitter.fetch(self._start, header, 0, _WORD)
         emitter.constant(self._end, _ADDRESS_SIZE)
-        self._overlaps(test.among, yes)
-        self._pair(header, 2 * _WORD, test.among, yes, unit=2 * _WORD)
-        self._pair(header, 4 * _WORD, test.among, yes)
+        self._overlaps(among, yes)
+        self._pair(header, 2 * _WORD, among, yes, unit=2 * _WORD)
+        self._pair(header, 4 * _WORD, among, yes)
         emitter.fetch(self._entry, header, 2 * _WORD, _WORD)
         emitter.fetch(self._count, header, 3 * _WORD, _WORD)
-        self._each_piece(test.among, yes)
+        self._each_piece(among, yes)
 
     def _if_equal(self, register: int, values: Sequence[int], label: Label) -> None:
         for each in values:

@@ -4,7 +4,7 @@ Tests name a call's arguments by their places, and the table's lists of ranges b
 """
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from operator import attrgetter
@@ -16,6 +16,7 @@ LIST_SIZE = ENTRY.size * (MOST_RANGES + 1)
 # There is a byte for each descriptor, modulo their count.
 MARKS_AT, MARKS = _MOST_LISTS * LIST_SIZE, 1024
 TABLE_SIZE = MARKS_AT + MARKS
+MESSAGE_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,12 @@ class PiecesTouch:
 
 
 @dataclass(frozen=True)
-class MessageTouches:
-    """This is about the buffers of the `struct msghdr` that the argument points at."""
+class MessagesTouch:
+    """The argument points at a `struct msghdr`, or at as many `struct mmsghdr` as `times` says."""
 
     among: int
     argument: int
+    times: int | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class NamesPath:
 
 
 Test = (
-    IsOn | Touches | PiecesTouch | MessageTouches | HasBits | PointsAtBits | IsAmong | IsMarked
+    IsOn | Touches | PiecesTouch | MessagesTouch | HasBits | PointsAtBits | IsAmong | IsMarked
     | NamesPath
 )  # fmt: skip
 # A call is stopped if it passes every test of some clause.
@@ -120,9 +122,6 @@ def condensed(spans: Sequence[range]) -> tuple[range, ...]:
     return tuple(map(range, edges[::2], edges[1::2]))
 
 
-def pack_lists(lists: Mapping[int, Sequence[range]]) -> bytes:
-    def packed(ranges: Sequence[range]) -> bytes:
-        entries = (ENTRY.pack(each.start, min(each.stop, (1 << 64) - 1)) for each in ranges)
-        return b"".join(entries).ljust(LIST_SIZE, b"\0")
-
-    return b"".join(packed(lists.get(number, ())) for number in range(_MOST_LISTS))
+def pack_list(ranges: Sequence[range]) -> bytes:
+    entries = (ENTRY.pack(each.start, min(each.stop, (1 << 64) - 1)) for each in ranges)
+    return b"".join(entries).ljust(LIST_SIZE, b"\0")

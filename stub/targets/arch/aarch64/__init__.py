@@ -60,6 +60,7 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
         ),
         triggers=debug_registers.trigger_model(break_slots, watch_slots),
         instructions=Aarch64Instructions("z" if extensions.sve else "v", _zeroed_block_size),
+        signal_context_at=128,
         pad_backend=_pad_backend,
         extra_rights=((b"bt", _PROT_BTI),),
     )

@@ -73,6 +73,7 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
             stops_before_access=True,
         ),
         instructions=instructions.RiscvInstructions(),
+        signal_context_at=128,
         pad_backend=_pad_backend,
     )
 

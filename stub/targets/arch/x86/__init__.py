@@ -59,6 +59,7 @@ def architecture(word_size: int, layout: xsave.XsaveLayout | None) -> Architectu
         instructions=instructions.X86Instructions(word_size, layout),
         pad_backend=partial(_pad_backend, long_mode),
         red_zone=128 if long_mode else 0,
+        signal_context_at=8 if long_mode else None,
         hide_step=partial(abi.hide_trap_flag, flags, sp),
     )
 

@@ -1,7 +1,7 @@
 """Decides why a thread has stopped. It only asks questions, and changes nothing."""
 
 from enum import Enum, auto
-from signal import SIGILL, SIGSEGV, SIGSTOP, SIGTRAP
+from signal import SIGILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP
 from typing import NamedTuple, Protocol
 
 from stub.targets.arch import TRAP_HWBKPT, Architecture
@@ -22,7 +22,8 @@ class Reason(Enum):
     PROGRAMS_TRAP = auto()
     COPIED_TRAP = auto()  # The program has copied a trap of ours with its code.
     COPIED_JUMP = auto()  # It has copied the jump to a pad, which from there has led nowhere.
-    PAD_CONDITION = auto()  # A pad's test is true, or has faulted or met a guard or a trigger.
+    PAD_CONDITION = auto()  # A pad's test is true, has faulted, or has met a guard or a trigger.
+    DISPATCHED_CALL = auto()  # The kernel has stopped a call from code that has no filters.
     GUARD_FAULT = auto()
     # gdb has functions return to a breakpoint on the stack, where no trap can run.
     UNEXECUTABLE_BREAKPOINT = auto()
@@ -68,6 +69,8 @@ def classify(seen: Observation, plan: Plan, arch: Architecture, sites: Sites) ->
         return Reason.PAD_CONDITION
     if seen.number == SIGTRAP:
         return _classify_sigtrap(seen, plan, arch, sites)
+    if plan.allowed_calls and (seen.number, seen.code) == (SIGSYS, siginfo.SYS_USER_DISPATCH):
+        return Reason.DISPATCHED_CALL
     if seen.number == SIGILL and sites.is_inside_jump(seen.pc):
         return Reason.BRANCH_INTO_JUMP
     return _classify_sigsegv(seen, sites) if seen.number == SIGSEGV else Reason.SIGNAL

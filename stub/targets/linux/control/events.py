@@ -13,7 +13,9 @@ from stub.targets.arch.triggers import Trigger
 from stub.targets.linux.control.classifier import Observation, Reason, classify
 from stub.targets.linux.control.hits import Defer, on_breakpoint, on_hits, on_step
 from stub.targets.linux.control.thread import LinuxThread
+from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.kernel import ptrace, siginfo
+from stub.targets.linux.points.costs import Cause
 
 _STOP, _SIGNAL = ptrace.Event.STOP, ptrace.Event.SIGNAL
 
@@ -36,6 +38,7 @@ class Events:
             Reason.COPIED_TRAP: _on_copied_trap,
             Reason.COPIED_JUMP: _on_copied_jump,
             Reason.PAD_CONDITION: _on_pad_condition,
+            Reason.DISPATCHED_CALL: _on_dispatched_call,
             Reason.GUARD_FAULT: _on_guard_fault,
             Reason.UNEXECUTABLE_BREAKPOINT: self._on_unexecutable_breakpoint,
             Reason.SIGNAL: self._on_signal,
@@ -73,7 +76,7 @@ class Events:
 
     def _on_signal(self, thread: LinuxThread, seen: Observation) -> list[Stop]:
         """The signal is the program's own."""
-        signals = thread.tracee.signals
+        tracee, signals = thread.tracee, thread.tracee.signals
         if seen.number == SIGSEGV:
             thread.points.accesses.note_programs_fault(siginfo.fault_address(seen.info))
         if thread.errands.unwind_if_crashed(seen.number):
@@ -82,6 +85,8 @@ class Events:
         stops = _overtaken_hits(thread)
         if signals.reclaim(seen.info):
             return stops
+        if siginfo.is_from_timer(seen.info) and not tracee.may_be_leaving_call():
+            tracee.handlers.note_timer(seen.pc, tracee.registers.sp, tracee.clock.held)
         if seen.number in self._policy.passed_signals and not thread.has_step_request():
             signals.deliver(seen.number)
             return stops
@@ -103,6 +108,7 @@ class Events:
 
     def _on_syscall_exit(self, thread: LinuxThread, _: Observation) -> list[Stop]:
         process, call = thread.process, thread.tracee.syscall.current
+        thread.points.charge_to(process.space_points.neediest, Cause.CALL)
         has_changed_watch = thread.points.syscall.end()
         process.signal_actions.note_syscall(call)
         process.space_points.after_syscall(thread.tracee, call)
@@ -117,7 +123,7 @@ class Events:
 
 def _on_syscall_entry(thread: LinuxThread, _: Observation) -> list[Stop]:
     thread.points.note_syscall_entry()
-    thread.tracee.syscall.note(thread.tracee.syscall.entering())
+    thread.points.charge_to(thread.process.space_points.neediest, Cause.CALL)
     return _caught(thread, entering=True) if thread.restarts.on_entry() else []
 
 
@@ -134,6 +140,7 @@ def _caught(thread: LinuxThread, entering: bool) -> list[Stop]:
 
 
 def _on_handler_entry(thread: LinuxThread, _: Observation) -> list[Stop]:
+    thread.tracee.note_handler_entry()
     return on_step(thread, thread.points.accesses.handler_entered())
 
 
@@ -145,6 +152,8 @@ def _on_trigger(thread: LinuxThread, seen: Observation) -> list[Stop]:
 def _on_step(thread: LinuxThread, seen: Observation) -> list[Stop]:
     tracee = thread.tracee
     _repair(thread, seen)
+    if thread.points.is_supervised():
+        thread.points.charge_to(thread.process.space_points.neediest, Cause.STEP)
     fired = _take_fired(thread)
     tracee.arch.hide_step(tracee.plan.instruction, tracee.registers, thread.process.space.memory)
     hits = thread.points.accesses.step_ended()
@@ -157,6 +166,7 @@ def _on_step(thread: LinuxThread, seen: Observation) -> list[Stop]:
 
 def _on_guard_fault(thread: LinuxThread, seen: Observation) -> list[Stop]:
     thread.points.accesses.note_fault(address := siginfo.fault_address(seen.info))
+    thread.points.charge_fault(address, thread.process.space_points.neediest)
     _repair(thread, seen)
     hits = thread.points.accesses.emulate(address)
     if hits is None:
@@ -174,7 +184,28 @@ def _on_pad_condition(thread: LinuxThread, seen: Observation) -> list[Stop]:
 def _on_trap(thread: LinuxThread, seen: Observation) -> list[Stop]:
     _rewind_to_trap(thread, seen)
     _repair(thread, seen)
+    if thread.points.is_at_covered_call():
+        return _enter_covered_call(thread, seen)
     return on_breakpoint(thread)
+
+
+def _enter_covered_call(thread: LinuxThread, seen: Observation) -> list[Stop]:
+    points = thread.process.space_points
+    try:
+        points.injector.enter_covered_call(thread.tracee)
+    except CallFailed as error:
+        points.installer.filtering.drop(str(error))
+        return []
+    return _on_syscall_entry(thread, seen)
+
+
+def _on_dispatched_call(thread: LinuxThread, seen: Observation) -> list[Stop]:
+    """The call has not been made. Back on its instruction, the thread will be followed into it."""
+    tracee = thread.tracee
+    tracee.registers.set_pc(seen.pc - len(tracee.arch.syscalls.instructions[0]))
+    _repair(thread, seen)
+    thread.points.pass_breakpoint_again()
+    return []
 
 
 def _on_copied_trap(thread: LinuxThread, seen: Observation) -> list[Stop]:

@@ -10,6 +10,8 @@ _SIGTRAP = bit(SIGTRAP)
 _CONTINUE, _TO_SYSCALL, _FINISH = map(Plan, (Mode.CONTINUE, Mode.TO_SYSCALL, Mode.FINISH_SYSCALL))
 # The call was cut short for our sake, so no signal may come between the thread and its new entry.
 _REENTER = Plan(Mode.ENTER_SYSCALL, blocks=ASYNCHRONOUS, unblocks=EVERY_SIGNAL, delivers=False)
+# A system call ends the respite, so the program never sees the mask.
+_RESPITE = Plan(Mode.TO_SYSCALL, blocks=ASYNCHRONOUS, delivers=False)
 
 
 class Step(NamedTuple):
@@ -34,19 +36,28 @@ class Situation(NamedTuple):
     reenters: bool = False
     # A signal that it is owed would start a handler, whose frame and mask we need to see.
     enters_handler: bool = False
+    # Filters will stop the calls that matter, and dispatch those from outside the range, if any.
+    is_filtered: bool = False
+    allowed_calls: range | None = None
+    # Signals have come too fast for it to get on, so it is to run for a while without them.
+    has_respite: bool = False
 
 
 def plan_resume(situation: Situation) -> Plan:
-    state, step, follows_syscalls, passes_first, in_group_stop, reenters, enters_handler = situation
-    if in_group_stop:
+    state, step, passes_first = situation.state, situation.step, situation.passes_first
+    if situation.in_group_stop:
         return Plan(Mode.LISTEN, delivers=False)
-    if reenters:
+    if situation.reenters:
         return _REENTER
-    if step is None and not follows_syscalls:
+    if situation.has_respite:
+        return _RESPITE if step is None else _plan_step(step, holds_signals=True)
+    if step is None and not situation.follows_syscalls:
+        if situation.is_filtered:
+            return Plan(Mode.FILTERED, allowed_calls=situation.allowed_calls)
         return _CONTINUE
     if state.in_syscall:
         return _FINISH
-    if enters_handler and not passes_first:
+    if situation.enters_handler and not passes_first:
         return Plan(Mode.ENTER_HANDLER)
     if step is None:
         return _TO_SYSCALL
@@ -54,8 +65,8 @@ def plan_resume(situation: Situation) -> Plan:
     return Plan(Mode.ENTER_SYSCALL) if step.enters_kernel else _plan_step(step, passes_first)
 
 
-def _plan_step(step: Step, passes_first: bool) -> Plan:
+def _plan_step(step: Step, holds_signals: bool) -> Plan:
     """SIGTRAP is unblocked, because the kernel would otherwise reset the program's handler."""
     mode = Mode.STEP if step.targets is None else Mode.STEP_TO_TRAPS
-    blocks, delivers = (ASYNCHRONOUS, False) if passes_first else (0, True)
+    blocks, delivers = (ASYNCHRONOUS, False) if holds_signals else (0, True)
     return Plan(mode, blocks, _SIGTRAP, delivers, step.instruction, tuple(step.targets or ()))

@@ -117,7 +117,7 @@ class LinuxProcess:
 
     def look_at_sigtrap(self) -> None:
         """If the program has set an action unseen, stop it so that this is saved before a trap."""
-        if self.space.running() and not self.space_points.monitor.follows_all:
+        if self.space.running() and not self.space_points.monitor.sees_calls:
             with suppress(TargetError):  # It is exiting.
                 if self.signal_actions.has_missed_change(self._live_tid()):
                     self._stop_unless_transferring()
@@ -133,7 +133,7 @@ class LinuxProcess:
         triggers = [tracee.triggers for tracee in self._tracees()]
         means = {"perf" if t.by_perf else "ptrace" for t in triggers if t.by_perf or t.by_ptrace}
         trigger = f"trigger ({', '.join(sorted(means))})" if means else "trigger"
-        reports = (record.report() for record in self.space_points.table.records.values())
+        reports = (record.report() for record in self.space_points.table.listed())
         return [r._replace(mechanism=trigger) if r.mechanism == "trigger" else r for r in reports]
 
     def count_events(self, events: Sequence[str]) -> None:

@@ -28,8 +28,8 @@ def resume_threads(threads: Sequence[LinuxThread], defer: hits.Defer) -> bool:
     stepping = {thread.points: thread.is_to_step() for thread in threads}
     if not points.prepare(stepping):
         return False
-    points.monitor.before_run()
-    if not points.monitor.follows_all:
+    points.before_run()
+    if not points.monitor.sees_calls:
         if actions.begin_unobserved_run():
             actions.look([thread.tracee for thread in threads])
         if actions.has_sigtrap_action and threads[0].tracee.triggers.force_sigtrap():
@@ -57,22 +57,23 @@ def _resume_alone(thread: LinuxThread, asked_to_step: bool, defer: hits.Defer) -
 
 def _resume(thread: LinuxThread, asked_to_step: bool, defer: hits.Defer) -> None:
     tracee, points, process = thread.tracee, thread.points, thread.process
-    follows_all, supervised = process.space_points.monitor.follows_all, points.is_supervised()
+    monitor, supervised = process.space_points.monitor, points.is_supervised()
+    sees_calls = monitor.sees_calls
     try:
         if supervised and _hits_ahead(thread, defer):
             return
-        if (supervised or (follows_all and tracee.state is _ENTRY)) and points.earlier_changes():
+        if (supervised or (sees_calls and tracee.state is _ENTRY)) and points.earlier_changes():
             defer(thread, partial(hits.on_earlier_changes, defer))
             return
-        if follows_all:
-            has_needs = process.space_points.monitor.has_needs
+        if sees_calls:
+            has_needs = monitor.has_needs or monitor.frequent_call
             process.signal_actions.before_followed_run(
                 tracee, EVERY_FAULT if has_needs else ONLY_SIGTRAP
             )
             if tracee.state is _ENTRY:
                 points.syscall.begin()
         steps = points.before_resume(asked_to_step or supervised)
-        _carry_out(thread, plan_resume(_situation(thread, steps, follows_all)), defer)
+        _carry_out(thread, plan_resume(_situation(thread, steps, sees_calls)), defer)
     except ptrace.ThreadGone:
         process.space.tracer.expect_death(tracee.tid)
 
@@ -88,7 +89,7 @@ def _hits_ahead(thread: LinuxThread, defer: hits.Defer) -> bool:
     return True
 
 
-def _situation(thread: LinuxThread, steps: bool, follows_all: bool) -> Situation:
+def _situation(thread: LinuxThread, steps: bool, sees_calls: bool) -> Situation:
     """Each fact that costs a system call is found out only where the planner can need it."""
     tracee, state = thread.tracee, thread.tracee.state
     if tracee.signals.in_group_stop and state is State.EVENT_STOP:
@@ -97,12 +98,26 @@ def _situation(thread: LinuxThread, steps: bool, follows_all: bool) -> Situation
         tracee.syscall.require_reentry(False)
         if state is not _ENTRY and tracee.goes_on_in_kernel():
             return Situation(state, reenters=True)
-    follows = follows_all or bool(thread.restarts.is_timing or thread.process.caught_syscalls)
+    if tracee.handlers.respite_ends and _has_respite(tracee):
+        return Situation(state, _next_step(thread) if steps else None, has_respite=True)
+    follows = bool(thread.restarts.is_timing or thread.process.caught_syscalls)
+    filtering = thread.process.space_points.installer.filtering
+    if filtering.is_on and not (steps or follows) and filtering.lets_run(tracee):
+        return Situation(state, is_filtered=True, allowed_calls=filtering.allowed_calls)
+    follows = follows or sees_calls
     passes_first = thread.points.passing is not None and not tracee.signals.is_owed_fault()
     situation = Situation(state, _next_step(thread) if steps else None, follows, passes_first)
     if tracee.signals.owed and (steps or follows) and tracee.enters_handler():
         return situation._replace(enters_handler=True)
     return situation
+
+
+def _has_respite(tracee: Tracee) -> bool:
+    has_time = time.monotonic() < tracee.handlers.respite_ends
+    if has_time and not (tracee.signals.is_owed_fault() or tracee.goes_on_in_kernel()):
+        return True
+    tracee.handlers.end_respite()
+    return False
 
 
 def _next_step(thread: LinuxThread) -> Step:
@@ -116,6 +131,11 @@ def _carry_out(thread: LinuxThread, plan: Plan, defer: hits.Defer) -> None:
     tracee, points = thread.tracee, thread.process.space_points
     thread.restarts.on_resume(plan.mode)
     tracee.signals.set_mask_for(plan, tracee.triggers)
+    if charge := thread.points.charge:
+        points.costs.add(charge, tracee.clock.stopped_for())
+        thread.points.charge_to(None, charge.cause)
+    if tracee.handlers.respite_ends and plan.mode.runs_freely:
+        points.space.tracer.interrupt_at(tracee, tracee.handlers.respite_ends)
     if plan.mode is _ENTER_HANDLER:  # This stops the thread as soon as its frame has been built.
         ptrace.request(ptrace.INTERRUPT, tracee.tid)
     elif plan.mode.steps:
@@ -167,13 +187,18 @@ def _step_to_traps(pads: Pads, tracee: Tracee, plan: Plan, number: int) -> bool:
 def _run_to_targets(space: AddressSpace, tracee: Tracee, plan: Plan, number: int) -> bool:
     """This waits for the stop, because the traps would be in the way of other threads' steps."""
     extra = [address for address in set(plan.targets) if not space.traps.within(address, 1)]
+    jumps = [address for address in set(plan.targets) if address in space.traps.planted]
     try:
+        for address in jumps:
+            space.traps.cover(address, space.arch.trap)
         for address in extra:
             if space.memory.read(address, 1):  # If not, the thread will fault there.
                 space.traps.plant(address, space.arch.trap)
         space.tracer.resume(tracee, plan, number)
         return space.tracer.take_stop_if(tracee, lambda s: _has_arrived(tracee, s, plan.targets))
     finally:
+        for address in jumps:
+            space.traps.uncover(address)
         for address in filter(space.traps.planted.__contains__, extra):
             space.traps.lift(address)
 

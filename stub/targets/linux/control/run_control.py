@@ -17,6 +17,7 @@ from stub.targets.linux.control.scheduler import Scheduler
 from stub.targets.linux.control.sleepers import Sleepers
 from stub.targets.linux.control.thread import CONTINUE, LinuxThread
 from stub.targets.linux.kernel import ptrace
+from stub.targets.linux.points.costs import Cause
 
 _STOP = Motion.STOP
 
@@ -62,6 +63,8 @@ class RunControl:
             if action.signal:
                 thread.deliver_for_client(action.signal)
             thread.request, thread.last_stop = action, None
+            if thread.points.charge:  # The time that the client has taken is not the point's.
+                thread.points.charge_to(None, Cause.TURN)
             if thread.errands.are_open:
                 thread.errands.note_resume(thread.process.overwrite)
             if thread.unreported or thread.postponed:

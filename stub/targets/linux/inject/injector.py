@@ -104,6 +104,21 @@ class Injector:
         tracee.syscall.rewind(call)
         return True
 
+    def enter_covered_call(self, tracee: Tracee) -> None:
+        """Take a thread into the call that is under the trap at its PC, or raise CallFailed."""
+        registers, ahead = tracee.registers, tracee.code_ahead()
+        code = next(filter(ahead.startswith, tracee.arch.syscalls.instructions))
+        if ptrace.get_dispatch(tracee.tid).mode:
+            raise CallFailed("the program uses syscall user dispatch")
+        pc, after = self._find_instruction(tracee, code), registers.pc + len(code)
+        mask = ptrace.get_sigmask(tracee.tid)
+        ptrace.set_sigmask(tracee.tid, mask | siginfo.ASYNCHRONOUS)
+        registers.set_pc(pc)
+        self.remote(tracee).run_until(ptrace.Event.SYSCALL)
+        ptrace.set_sigmask(tracee.tid, mask)
+        arch = tracee.arch
+        registers.write_through(arch.pc, after.to_bytes(arch.pc.size, arch.byte_order))
+
     @contextmanager
     def small_buffer(self, tracee: Tracee, size: int) -> Iterator[tuple[RemoteSyscalls, int]]:
         """Borrow a thread, and a few bytes under its stack pointer, so that nothing is mapped."""

@@ -42,15 +42,18 @@ class RemoteSyscalls:
     def map_file(self, hint: int, size: int, rights: int, flags: int, file: int) -> int:
         name = "mmap2" if "mmap2" in self._abi.numbers else "mmap"
         address = self.call(name, hint, size, rights, flags, file, 0)
-        self.space.mappings_changed()
+        self.space.mappings_changed_elsewhere()
         return address
 
     def map_anonymous(self, hint: int, size: int, rights: int, flags: int = 0) -> int:
         return self.map_file(hint, size, rights, flags | mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
 
+    def far_place(self) -> int:
+        return _HINTS[self.space.arch.word_size] - _SMALLEST
+
     def unmap(self, addresses: range) -> None:
         self.call("munmap", addresses.start, len(addresses))
-        self.space.mappings_changed()
+        self.space.mappings_changed_elsewhere()
 
     def instruction(self) -> int:
         return self._find_instruction(self.tracee, self._abi.instructions[0])

@@ -59,6 +59,10 @@ def data_limit(tid: int) -> int | None:
     return int(found[1]) if found else None
 
 
+def limits_mappings(tid: int) -> bool:
+    return bool(re.search(rb"Max (data size|address space) +\d", read(tid, "limits")))
+
+
 def signal_sets(tid: int) -> tuple[int, int]:
     """Return the signals up to 31 that are ignored, and those that are caught."""
     fields = stat_fields(tid, f"task/{tid}/stat")

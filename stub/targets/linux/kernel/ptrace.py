@@ -244,6 +244,14 @@ def get_dispatch(tid: int) -> Dispatch:
     return Dispatch(*_DISPATCH.unpack_from(_buffer))
 
 
+def has_dispatch(tid: int) -> bool:
+    try:
+        set_dispatch(tid, get_dispatch(tid))
+    except PtraceFailed:
+        return False
+    return True
+
+
 def set_dispatch(tid: int, dispatch: Dispatch) -> None:
     _DISPATCH.pack_into(_buffer, 0, *dispatch)
     request(_SET_DISPATCH, tid, _DISPATCH.size, _address)

@@ -2,14 +2,27 @@
 
 import os
 import struct
-from signal import SIGBUS, SIGCHLD, SIGFPE, SIGILL, SIGIO, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP
+from signal import (
+    SIGALRM,
+    SIGBUS,
+    SIGCHLD,
+    SIGFPE,
+    SIGILL,
+    SIGIO,
+    SIGPROF,
+    SIGSEGV,
+    SIGSTOP,
+    SIGSYS,
+    SIGTRAP,
+    SIGVTALRM,
+)
 
 from stub.targets.arch import SI_KERNEL
 from stub.targets.linux.kernel.ptrace import SIGINFO_SIZE
 from stub.targets.spans import untagged
 
 SI_TIMER, SI_SIGIO, SI_TKILL = -2, -5, -6
-SEGV_ACCERR, POLL_IN = 2, 1
+SEGV_ACCERR, POLL_IN, SYS_USER_DISPATCH = 2, 1, 2
 
 FAULTS = frozenset({SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGSYS})
 
@@ -55,6 +68,11 @@ def is_fault(info: bytes) -> bool:
     """Whether the thread's own instruction raised the signal."""
     number, code = number_and_code(info)
     return code > 0 and number in FAULTS
+
+
+def is_from_timer(info: bytes) -> bool:
+    number, code = number_and_code(info)
+    return code == SI_TIMER or (code > 0 and number in (SIGALRM, SIGVTALRM, SIGPROF, SIGIO))
 
 
 def is_from_perf(info: bytes) -> bool:

@@ -10,8 +10,8 @@ from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.layout import EVERY_RIGHT
 from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.syscalls.buffers import UPDATES, Claim
-from stub.targets.linux.syscalls.footprint import SIGNAL_FRAME
 from stub.targets.linux.tracee import Tracee
+from stub.targets.linux.tracee.handlers import SIGNAL_FRAME
 from stub.targets.linux.tracee.rseq import Section
 from stub.targets.spans import bounds, common, holding, span
 

@@ -22,11 +22,13 @@ class TriggerAllocator:
         self, model: TriggerModel, options: Options, evict: Callable[[Record, str], None]
     ) -> None:
         self._model = model
-        self._enabled = options.hardware
-        self._capacity = capacity(model, options.perf) if options.hardware else {}
-        self._use_perf = options.perf
         self._evict = evict
         self.owners: dict[Trigger, list[Record]] = {}
+        self.use_options(options)
+
+    def use_options(self, options: Options) -> None:
+        self._enabled, self._use_perf = options.hardware, options.perf
+        self._capacity = capacity(self._model, options.perf) if options.hardware else {}
 
     def take(self, record: Record, by_force: bool) -> tuple[Trigger, ...]:
         """Return triggers for a point if they are free or, `by_force`, less needed by others."""

@@ -1,7 +1,6 @@
 """Says who has changed watched memory, where that was not the thread which reports it."""
 
 from itertools import count
-from mmap import PROT_WRITE
 
 from stub.diagnostics import notify
 from stub.targets.linux.kernel import procfs
@@ -9,7 +8,7 @@ from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.record import Record
 from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.syscalls.background import BackgroundUsers
-from stub.targets.linux.tracee import Call, Tracee
+from stub.targets.linux.tracee import Call, Tracee, follows_file
 from stub.targets.spans import overlapping, subtract
 
 # A larger watchpoint is compared only before a call that could otherwise get the blame.
@@ -32,16 +31,11 @@ class Blame:
         self._shared = None
 
     def _in_shared_memory(self) -> set[Record]:
-        """A private mapping follows its file too, but a writable one is the program's own data."""
         if self._shared is None:
-            regions, self._shared = self._space.regions(), set()
-            for record in self._table.watches:
-                under = overlapping(regions, record.span)
-                if any(
-                    r.shared or (r.path[:1] == b"/" and not r.protection & PROT_WRITE)
-                    for r in under
-                ):
-                    self._shared.add(record)
+            regions, watches = self._space.regions_under_points(), self._table.watches
+            self._shared = {
+                r for r in watches if any(map(follows_file, overlapping(regions, r.span)))
+            }
         return self._shared
 
     def due_for_comparing(self) -> list[range]:
@@ -51,6 +45,11 @@ class Blame:
             return [record.span for record in small]
         in_turn, shared = small[next(self._turns) % len(small)], self._in_shared_memory()
         return [record.span for record in small if record is in_turn or record in shared]
+
+    def suspects_others(self) -> bool:
+        """This may be asked while threads run, whose own change may be on its way to us."""
+        small = (r for r in self._table.watches if r.point.length <= _COMPARED_AT_EVERY_CALL)
+        return any(self._watches.have_changed(record.span) for record in small)
 
     def unexplained(
         self, tracee: Tracee, spans: list[range], only_exact: bool = False

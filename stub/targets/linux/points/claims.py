@@ -72,7 +72,7 @@ class Claims:
         found = Obstacles(set(), set())
         for addresses, rights in claims:
             if rights & REMAPS and self._arena.overlaps(addresses):
-                found.patches.update(patch.start for patch in self._layout.patches if patch.pad)
+                found.patches.update(patch.start for patch in self._layout.jumps())
             if rights & REMAPS or rights == PASSES:
                 found.patches.update(self._patches_in(addresses))
             for guard in overlapping(self._layout.guards, addresses):
@@ -83,4 +83,4 @@ class Claims:
         return found
 
     def _patches_in(self, addresses: range) -> list[int]:
-        return [patch.start for patch in overlapping(self._layout.patches, addresses)]
+        return [patch.start for patch in self._layout.patches_in(addresses)]

@@ -14,15 +14,17 @@ from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel.ptrace import ThreadGone
 from stub.targets.linux.options import Options
 from stub.targets.linux.points import claims
+from stub.targets.linux.points.calls.filtering import Filtering
 from stub.targets.linux.points.code import pads
 from stub.targets.linux.points.code.arena import Arena
 from stub.targets.linux.points.code.copied import CopiedCode
+from stub.targets.linux.points.code.patches import Changes, Patches
 from stub.targets.linux.points.code.sections import CriticalSections
 from stub.targets.linux.points.guarding.guards import Guards
-from stub.targets.linux.points.layout import Layout, Patch, lay_out
+from stub.targets.linux.points.layout import Layout, lay_out
 from stub.targets.linux.points.record import Record
 from stub.targets.linux.points.table import PointTable
-from stub.targets.linux.syscalls.background import BackgroundUsers
+from stub.targets.linux.syscalls.monitor import SyscallMonitor
 from stub.targets.linux.tracee import Guard
 from stub.targets.patching.ledger import jumps_in_place
 from stub.targets.spans import EVERYWHERE, allows, common, holding, overlapping, pages, span
@@ -30,7 +32,7 @@ from stub.targets.spans import EVERYWHERE, allows, common, holding, overlapping,
 
 class Installer:
     def __init__(
-        self, injector: Injector, table: PointTable, background: BackgroundUsers, options: Options
+        self, injector: Injector, table: PointTable, monitor: SyscallMonitor, options: Options
     ) -> None:
         self.injector = injector
         self.space = injector.space
@@ -38,9 +40,11 @@ class Installer:
         self.options = options
         self.copied = CopiedCode(self.space)
         self.sections = CriticalSections(self.space)
-        self.guards = Guards(injector, background, self.sections)
+        self.guards = Guards(injector, monitor.background, self.sections)
         self.claims = claims.Claims(arena := Arena())
         self.pads = pads.Pads(injector, arena, self.sections, self.claims.evicting)
+        self._patches = Patches(self.space)
+        self.filtering = Filtering(injector, self.pads, table, monitor, options)
         self.layout = Layout()
         self.is_stale = False
         # Part of the layout is open. Every running thread is then stepped, so none gets by unseen.
@@ -51,14 +55,13 @@ class Installer:
         self.retired_mappings: list[range] | None = None
         self._applied_version = self.claims.version
         self._pads_are_due = False
-        self._unwritable: set[int] = set()
         self._live_patches: list[range] | None = None
 
     # What others tell the installer
 
     def store(self, address: int, data: bytes) -> None:
         """Write under the traps. A pad that has copied these bytes is taken out of use."""
-        for patch in overlapping(self.layout.patches, span(address, len(data))):
+        for patch in self.layout.patches_in(span(address, len(data))):
             if patch.pad and patch.start in self.space.traps.planted:
                 self.space.stop_user_code()
                 self.space.traps.lift(patch.start)
@@ -66,18 +69,26 @@ class Installer:
         self.space.traps.write(address, data)
 
     def note_remap(self, spans: Sequence[range]) -> None:
-        self.space.mappings_changed()
         for addresses in spans:
+            self.filtering.note_change(addresses)
             self.is_stale = self.sections.forget(addresses) or self.is_stale
             self.copied.repair_in_place(addresses)
             self.guards.note_remap(addresses)
         served = (pages(record.span) for record in self.table.in_software)
+        watched = (pages(record.span) for record in self.table.watches)
         if self.layout.incomplete or any(common(a, b) for a in served for b in spans):
+            self.space.mappings_changed()
             self.is_stale = True
+        elif any(common(a, b) for a in watched for b in spans):
+            self.space.mappings_changed()
+            self.filtering.note_new_facts()
+        else:
+            self.space.mappings_changed_elsewhere()
 
     def note_new_facts(self) -> None:
         """The process may allow other things than it did."""
         self.guards.hazards.forget()
+        self.filtering.note_new_facts()
         self.is_stale = self.is_stale or bool(self.layout.guards or self.pads.arena.mapped)
 
     def note_libraries_changed(self) -> None:
@@ -87,7 +98,12 @@ class Installer:
 
     def note_live_patch(self) -> None:
         self._live_patches, self.is_stale = None, True
+        self.filtering.note_change(EVERYWHERE)
         self.note_libraries_changed()
+
+    def note_new_options(self) -> None:
+        self.filtering.drop()
+        self.is_stale = True
 
     def note_landing(self, address: int) -> None:
         self.is_stale = self.pads.note_landing(address) or self.is_stale
@@ -106,7 +122,7 @@ class Installer:
     def update(self) -> bool:
         """Return whether the layout has been worked out again."""
         table, space = self.table, self.space
-        if not (table.changed or self.is_stale or self._pads_are_due):
+        if not (table.changed or self.is_stale or self._pads_are_due or self.filtering.is_stale()):
             return False
         self._pads_are_due = False
         for record in table.wanting_pads():
@@ -118,15 +134,19 @@ class Installer:
         table.commit()
         records = filter(self._is_reachable, table.in_software)
         stuck = self.guards.stuck()
-        self.layout, mechanisms = lay_out(
+        layout, mechanisms = lay_out(
             records,
-            space.regions,
+            space.regions_under_points,
             space.arch.trap,
-            self._unwritable,
+            self._patches.unwritable,
             self.options.rewrites,
             stuck,
         )
         table.note_layout(mechanisms)
+        self.layout = layout._replace(
+            filters=self.filtering.lay_out(layout, self._patches.unwritable)
+        )
+        self._patches.use_layout(self.layout)
         self.guards.use_layout(self.layout.guards)
         self.claims.use_layout(self.layout)
         self.is_stale = False
@@ -164,38 +184,33 @@ class Installer:
             return True
         space, closed = self.space, self.space.closed_guards
         wanted = set(self.layout.guards).difference(self.guards.refused)
-        patches = {patch.start: patch for patch in self.layout.patches}
+        withheld: set[int] = set()
         for obstacles in self.claims.obstacles.values():
             wanted -= obstacles.guards
-            for address in obstacles.patches:
-                patches.pop(address, None)
+            withheld |= obstacles.patches
         to_open, to_close = closed - wanted, wanted - closed
-        to_lift, to_plant = self._patch_changes(patches)
-        self._pause_for(to_open, to_close, to_lift, to_plant)
+        changes = self._patches.changes(withheld)
+        self._pause_for(to_open, to_close, changes)
         if space.tracer.statuses:
             return False
         self._open_or_keep(to_open)
         self._close(to_close)
         self.guards.locks.note_users(self.claims.obstacles)
-        self._change_patches(to_lift, to_plant)
-        all_planted = len(space.traps.planted) == len(self.layout.patches)
+        self.filtering.write_table()
+        for patch in self._patches.make(changes):
+            self.filtering.note_change(range(patch.start, patch.end))
+            self.is_stale = True
+        all_planted = self._patches.are_all_planted()
         self.exposed = not (all_planted and closed.issuperset(self.layout.guards))
         if closed == wanted.difference(self.guards.refused):
             self._applied_version = self.claims.version
         return True
 
-    def _patch_changes(self, wanted: dict[int, Patch]) -> tuple[list[int], list[Patch]]:
-        planted = self.space.traps.planted
-        to_lift = [a for a in planted if a not in wanted or wanted[a].code != planted[a].code]
-        return to_lift, [wanted[a] for a in wanted.keys() - planted | wanted.keys() & to_lift]
-
-    def _pause_for(
-        self, to_open: set[Guard], to_close: set[Guard], to_lift: list[int], to_plant: list[Patch]
-    ) -> None:
+    def _pause_for(self, to_open: set[Guard], to_close: set[Guard], changes: Changes) -> None:
         space = self.space
-        lifts_jump = any(space.traps.planted[a].code != space.arch.trap for a in to_lift)
+        self.filtering.pause_for_table()
         # A running thread could fetch half of a jump, or store where a new guard needs a write.
-        if lifts_jump or any(p.pad for p in to_plant) or not self.guards.are_prepared(to_close):
+        if self._patches.touch_jumps(changes) or not self.guards.are_prepared(to_close):
             space.stop_user_code()
         elif to_open or to_close or self.claims.obstacles:
             space.stop_free_runners()
@@ -228,26 +243,16 @@ class Installer:
                     if reason := self.guards.refused.get(guard):
                         self.table.note_stepped(record, reason)
 
-    def _change_patches(self, to_lift: list[int], to_plant: list[Patch]) -> None:
-        for address in to_lift:
-            self.space.traps.lift(address)
-        for patch in to_plant:
-            if patch.pad and self.space.read(patch.start, len(patch.replaces)) != patch.replaces:
-                self.is_stale = True  # The program has rewritten what the pad copies.
-                continue
-            try:
-                self.space.traps.plant(patch.start, patch.code)
-            except TargetError:
-                self._unwritable.add(patch.start)
-                self.is_stale = True
-
     def unmap_retired(self) -> None:
         """Call this once the layout is applied. With no thread to make calls, it does nothing."""
         space = self.space
         if space.tracer.statuses or not self.injector.injectable_thread():
             return
         self._unmap_retired_mappings()
-        if not (space.in_user_code() or any(patch.pad for patch in self.layout.patches)):
+        self.unmap_unused_pads()
+
+    def unmap_unused_pads(self) -> None:
+        if not (self.space.in_user_code() or self.layout.jumps() or self.filtering.is_on):
             self.pads.unmap()
             self.is_stale = True  # A thread may have been about to take a detour through them.
 
@@ -282,6 +287,7 @@ class Installer:
         for tracee in self.space.threads:
             if tracee.state.is_stopped:
                 self.guards.rseq.restore(tracee)
+        self.filtering.drop()
         self.injector.unmap_scratch()
         self.pads.unmap()
 
@@ -293,7 +299,7 @@ class Installer:
         space, self.is_stale = self.space, True
         problems = [problem for a in list(space.traps.planted) if (problem := self._try_lift(a))]
         self.copied.repair_in_place()
-        if self.table.has_had_traps and not space.memory.denial:
+        if (self.table.has_had_traps or self.filtering.has_been_on) and not space.memory.denial:
             self.copied.repair_all_code()
         self._open(set(space.closed_guards))
         problems += [f"no thread can open {guard.describe()}" for guard in space.closed_guards]

@@ -43,6 +43,17 @@ class Layout(NamedTuple):
     guards: tuple[Guard, ...] = ()
     # Some point lies in memory that is not mapped yet.
     incomplete: bool = False
+    # These stop the system calls that matter. They are sorted too, and overlap none of `patches`.
+    filters: tuple[Patch, ...] = ()
+
+    def patches_in(self, addresses: range) -> list[Patch]:
+        return [*overlapping(self.patches, addresses), *overlapping(self.filters, addresses)]
+
+    def patch_at(self, address: int) -> Patch | None:
+        return holding(self.patches, address) or holding(self.filters, address)
+
+    def jumps(self) -> list[Patch]:
+        return [patch for patch in (*self.patches, *self.filters) if patch.pad]
 
 
 def lay_out(

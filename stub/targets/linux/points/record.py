@@ -89,11 +89,20 @@ class Record:
     inserted: bool = False
     service: Service = field(default_factory=Service)
     hits: int = 0
+    # This counts the times that it has stopped a thread, whether or not the client heard of that.
+    stops: int = 0
+    seconds: float = 0.0
     misses: int = 0  # This counts the times that we have seen all of its conditions false.
     _value: bytearray = field(default_factory=bytearray)  # A watchpoint's bytes, as last seen.
 
     def count_hit(self) -> None:
         self.hits += 1
+
+    def count_stop(self) -> None:
+        self.stops += 1
+
+    def count_time(self, seconds: float) -> None:
+        self.seconds += seconds
 
     @property
     def can_be_trap(self) -> bool:
@@ -164,8 +173,10 @@ class Record:
         if self.script.conditions:
             condition = "compiled" if mechanism is Mechanism.PAD else "in the stub"
         else:
-            condition = "-" if self.point.kind.is_watch else "none received"
+            condition = "-"
         reason += f"; no pad: {why_no_pad}" if why_no_pad else ""
         reason += f"; no guard: {why_stepped}" if why_stepped else ""
         means = "steps" if why_stepped else mechanism.value
-        return PointReport(self.point, means, self.hits, condition, reason)
+        return PointReport(
+            self.point, means, self.hits, self.stops, self.seconds, condition, reason
+        )

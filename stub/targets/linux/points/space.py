@@ -6,14 +6,15 @@ from stub.targets import TargetError
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.options import Options
 from stub.targets.linux.points.blame import Blame
+from stub.targets.linux.points.costs import Costs
 from stub.targets.linux.points.installer import Installer
-from stub.targets.linux.points.record import Mechanism
+from stub.targets.linux.points.record import Mechanism, Record
 from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.points.thread import ThreadPoints
 from stub.targets.linux.points.watches import Watches
 from stub.targets.linux.syscalls.monitor import Need, SyscallMonitor
 from stub.targets.linux.tracee import AddressSpace, Call, Tracee
-from stub.targets.spans import span
+from stub.targets.spans import EVERYWHERE, span
 
 # A round is repeated after a guard stays open, or a pad or one of at most 32 triggers is given up.
 _MOST_ROUNDS = 100
@@ -26,9 +27,12 @@ class SpacePoints:
         self.injector = Injector(space)
         self.monitor = SyscallMonitor(self.injector)
         self.table = PointTable(space, options)
-        self.installer = Installer(self.injector, self.table, self.monitor.background, options)
+        self.installer = Installer(self.injector, self.table, self.monitor, options)
         self.watches = Watches(space, self.table)
         self._blame = Blame(self.installer, self.watches, self.monitor.background)
+        self.costs = Costs(self.installer.filtering.why_calls_stop)
+        # What is not one point's doing is put down to the one that needs it most.
+        self.neediest: Record | None = None
         self._protects_sigtrap_action = False
 
     def add_thread(self, tracee: Tracee) -> ThreadPoints:
@@ -49,13 +53,31 @@ class SpacePoints:
     def write(self, address: int, data: bytes) -> None:
         """Write for the client, whose changes hit no watchpoint."""
         self.installer.store(address, data)
+        self.installer.filtering.note_clients_write(span(address, len(data)))
         self.watches.changes([span(address, len(data))])
+
+    def use_options(self) -> None:
+        self.space.tracer.pause(self.space.running())
+        self.table.use_options(self.options)
+        self.installer.note_new_options()
+
+    def look_at_watches(self) -> None:
+        """Filters let most calls by uncompared. If someone else has written, follow them again."""
+        if self.installer.filtering.is_on and self._blame.suspects_others():
+            self.installer.filtering.drop()
+
+    def before_run(self) -> None:
+        filtering = self.installer.filtering
+        self.monitor.before_run(filtering.is_on)
+        if filtering.has_been_on and not self.monitor.sees_calls:
+            filtering.note_change(EVERYWHERE)
 
     def after_syscall(self, tracee: Tracee, call: Call) -> None:
         monitor = self.monitor
         self.space.descriptors.note_call(tracee, call)
         if monitor.after_syscall(call) | monitor.background.note_call(tracee, call):
             self.installer.note_new_facts()
+        self.installer.filtering.note_call(tracee, call)
 
     def protect_sigtrap_action(self) -> None:
         """The program has an action for SIGTRAP, which each hit of a ptrace trigger can reset."""
@@ -80,26 +102,33 @@ class SpacePoints:
                 return False
             if installer.retired_mappings is not None:
                 installer.unmap_retired()
-            agrees = not installer.is_stale and (may_step or not installer.exposed)
+            is_stale = installer.is_stale or installer.filtering.is_stale()
+            agrees = not is_stale and (may_step or not installer.exposed)
             if agrees and all(map(ThreadPoints.arm, threads)):
-                if self.injector.scratch.free and not self.monitor.follows_all:
+                if self.injector.scratch.free and not self.monitor.sees_calls:
                     self.injector.unmap_scratch()
                 return not self.space.tracer.statuses
         raise TargetError(f"the points were still not in place after {_MOST_ROUNDS} tries")
 
     def _note_layout(self) -> None:
         self._blame.forget()
-        if not self.monitor.follows_all:
+        if not self.monitor.sees_calls:
             self.installer.guards.hazards.forget()
-        self.monitor.serve(self._needs())
+        needs = self._needs()
+        self.monitor.serve(needs)
+        self.neediest = next(iter(needs.values()), None)
 
     def _plan_run(self, threads: Mapping[ThreadPoints, bool]) -> None:
         """A step sees all that its thread does, so only a free run is worth following."""
-        was_followed, runners = self.monitor.follows_all, list(threads.values()).count(False)
+        was_followed, runners = self.monitor.sees_calls, list(threads.values()).count(False)
+        if runners:
+            self.table.note_free_run()
+        if not self.monitor.has_needs and (runners or not threads):
+            self.installer.filtering.drop()
         by_ptrace = runners and self.table.triggers and not self.table.allocator.uses_perf()
         forces_sigtrap = by_ptrace or (runners and self.installer.layout.patches)
         self.monitor.plan_run(runners, bool(forces_sigtrap))
-        if self.monitor.follows_all and not was_followed:
+        if self.monitor.sees_calls and not was_followed:
             self.installer.guards.hazards.forget()
 
     def _forget_what_has_gone(self, threads: Mapping[ThreadPoints, bool]) -> None:
@@ -116,7 +145,7 @@ class SpacePoints:
 
     def _claim(self, threads: Mapping[ThreadPoints, bool]) -> bool:
         """Have each thread claim what it needs. Return whether they are ready to be stepped."""
-        installer, follows = self.installer, self.monitor.follows_all
+        installer, follows = self.installer, self.monitor.sees_calls
         all_claim = follows or installer.exposed or installer.pads.arena.mapped
         if not (all_claim or any(map(ThreadPoints.has_own_needs, threads))):
             return False
@@ -130,16 +159,22 @@ class SpacePoints:
                 thread.claim_for_step()
         return all_step
 
-    def _needs(self) -> set[Need]:
+    def _needs(self) -> dict[Need, Record | None]:
+        """Give each need with a point that has it, the most costly first."""
         table, options = self.table, self.options
-        reasons = {
-            Need.GUARDS: bool(self.installer.layout.guards)
-            or any(r.service.mechanism is Mechanism.GUARD for r in table.in_software),
-            Need.REWRITES: options.rewrites and any(r.may_be_rewritten for r in table.in_software),
-            Need.KERNEL_WRITES: options.kernel_writes and bool(table.watches),
-            Need.SIGTRAP_ACTION: self._protects_sigtrap_action and bool(table.triggers),
+        guarded = (r for r in table.in_software if r.service.mechanism is Mechanism.GUARD)
+        rewritable = (r for r in table.in_software if r.may_be_rewritten)
+        by_trigger = (r for owners in table.allocator.owners.values() for r in owners)
+        needy = {
+            Need.GUARDS: next(guarded, None),
+            Need.KERNEL_WRITES: next(iter(table.watches), None) if options.kernel_writes else None,
+            Need.REWRITES: next(rewritable, None) if options.rewrites else None,
+            Need.SIGTRAP_ACTION: next(by_trigger, None) if self._protects_sigtrap_action else None,
         }
-        return {need for need, applies in reasons.items() if applies}
+        needs: dict[Need, Record | None] = {need: r for need, r in needy.items() if r}
+        if self.installer.layout.guards:  # One may be left over, or lie under a trap.
+            needs.setdefault(Need.GUARDS, None)
+        return needs
 
     def take_out_all(self) -> None:
         self.table.withdraw_all()

@@ -21,7 +21,7 @@ from stub.targets.linux.tracee import AddressSpace
 from stub.targets.spans import holding
 
 MAX_POINTS = 200_000
-# So many records of removed points are kept for `monitor points`.
+# So many records of removed points are kept, since gdb sets some again and again.
 _REMEMBERED = 4096
 # A trigger leaves the code untouched, so it gives way to a pad only after so many false tests.
 _HOT = 100
@@ -45,6 +45,8 @@ class PointTable:
         # What every thread is to be armed with, as of the latest `commit`.
         self.triggers: tuple[Trigger, ...] = ()
         self.changed = False
+        # These have been unplaced or refused since the program last ran freely.
+        self._lately_gone: set[Record] = set()
         self._births = 0
         # Some code has been changed, besides gdb's hooks, and the program may have copied it.
         self.has_had_traps = False
@@ -92,6 +94,7 @@ class PointTable:
             notify(f"cannot insert {record.point.describe()}: {reason}")
         self.withdraw(record)
         record.service = record.service._replace(mechanism=Mechanism.NONE, reason=reason)
+        self._lately_gone.add(record)
         self._forget_old_records()
 
     def inherit(self, parent: "PointTable") -> None:
@@ -140,6 +143,21 @@ class PointTable:
             is_break_trigger = record.service.triggers and not record.point.kind.is_watch
             if not (keep_break_triggers and is_break_trigger):
                 self._unplace(record)
+
+    def note_free_run(self) -> None:
+        """gdb has put back every point that the user still wants."""
+        self._lately_gone.clear()
+
+    def listed(self) -> Iterator[Record]:
+        return (r for r in self.records.values() if r in self._placed or r in self._lately_gone)
+
+    def use_options(self, options: Options) -> None:
+        """Serve every point afresh."""
+        for record in self._placed:
+            self._to_software(record, "")
+        self.allocator.use_options(options)
+        for record in sorted(self._placed, key=lambda record: -record.need):
+            self._serve(record)
 
     def wanting_pads(self) -> Iterator[Record]:
         return (r for r in self._conditional if not r.service.triggers or r.misses >= _HOT)
@@ -205,10 +223,15 @@ class PointTable:
             self.note_pad(record, None)
             return
         self._placed.add(record)
+        if not record.location.in_file:
+            self._space.note_new_point()
         if record.point.kind.is_watch:
             self.watches[record] = None
         else:
             self.breakpoints.setdefault(record.point.address, []).append(record)
+        self._serve(record)
+
+    def _serve(self, record: Record) -> None:
         if record.location.hook:
             self._to_software(record, _HOOK)
         elif not self._take_triggers(record, by_force=True):
@@ -217,6 +240,7 @@ class PointTable:
     def _unplace(self, record: Record) -> None:
         self.removed.remove(record)
         self._placed.remove(record)
+        self._lately_gone.add(record)
         self.changed = True
         self.allocator.release(record, record.service.triggers)
         record.service = record.service._replace(triggers=(), pad=None)
@@ -253,3 +277,4 @@ class PointTable:
             idle = [record for record in self.records.values() if record not in self._placed]
             for record in idle[:-_REMEMBERED]:
                 del self.records[record.point]
+            self._lately_gone.intersection_update(self.records.values())

@@ -13,14 +13,15 @@ from stub.targets.linux.kernel.siginfo import FAULTS
 from stub.targets.linux.points.accesses import AccessTracker
 from stub.targets.linux.points.blame import Blame
 from stub.targets.linux.points.calls.tracker import SyscallTracker
+from stub.targets.linux.points.costs import Cause, Charge
 from stub.targets.linux.points.installer import Installer
 from stub.targets.linux.points.record import Mechanism, Record
 from stub.targets.linux.points.scripts import run_script
 from stub.targets.linux.points.watches import Hit, Watches
-from stub.targets.linux.syscalls.buffers import PASSES, Claim
+from stub.targets.linux.syscalls.buffers import PASSES, UPDATES, Claim
 from stub.targets.linux.syscalls.footprint import ANYTHING, EVERY_MAPPING, NOTHING, Footprint
 from stub.targets.linux.tracee import State, Tracee
-from stub.targets.spans import holding, span
+from stub.targets.spans import common, holding, pages, span
 
 _ENTRY = State.SYSCALL_ENTRY
 
@@ -47,6 +48,8 @@ class ThreadPoints:
         self._excused: int | None = None
         self.lends_memory = False  # A vfork child runs in this thread's memory.
         self._handler_returns_to: int | None = None
+        # The point that the thread's present stop is put down to.
+        self.charge: Charge | None = None
         # The stop classifier asks these, and `has_breakpoint`.
         self.is_our_trap = installer.space.traps.was_planted
         self.is_inside_jump = installer.pads.is_inside_jump
@@ -74,11 +77,28 @@ class ThreadPoints:
             self.passing = built.site
         return origin.testing
 
+    def charge_to(self, record: Record | None, cause: Cause) -> None:
+        self.charge = Charge(record, cause) if record else None
+        if record:
+            record.count_stop()
+
+    def charge_fault(self, address: int, otherwise: Record | None) -> None:
+        page = pages(span(address, 1))
+        near = (r for r in self._table.in_software if common(r.span, page))
+        self.charge_to(next(near, otherwise), Cause.FAULT)
+
+    def is_at_covered_call(self) -> bool:
+        """Whether the thread has hit the trap that stands in for a filter."""
+        patch = holding(self._installer.layout.filters, self.tracee.registers.pc)
+        return patch is not None and patch.pad is None
+
     def take_turn(self, address: int) -> Record | None:
         """Give the breakpoints at an address their turn. Return one that stops the thread."""
         tracee, records = self.tracee, self._table.inserted_at(address)
         if any(record.location.hook for record in records):
             self._installer.note_libraries_changed()
+        for record in records:
+            self.charge_to(record, Cause.TURN)
         agents = [record.agent for record in records if record.agent]
         # A thread that is reported here meets the point again when it goes on.
         if agents and self.acted_at != (here := (tracee.registers.pc, tracee.registers.sp)):
@@ -102,6 +122,12 @@ class ThreadPoints:
             self.passing = self._excused = address
         elif not (self.tracee.arch.triggers.can_pass and all(r.service.triggers for r in records)):
             self.passing = address
+
+    def pass_breakpoint_again(self) -> None:
+        """The thread has been put back before an instruction, where any breakpoint had its turn."""
+        if (pc := self.tracee.registers.pc) in self._table.breakpoints:
+            self.passing = pc
+            self.tracee.arch.triggers.set_passing(self.tracee.registers, True)
 
     def face_breakpoint(self) -> None:
         """Let a breakpoint at the PC stop the thread again, whatever mechanism serves it."""
@@ -131,6 +157,8 @@ class ThreadPoints:
     def trigger_hits(self, trigger: Trigger) -> list[Hit]:
         if self.accesses.decode_instead_of_trigger():
             return []
+        for record in self._table.allocator.owners.get(trigger, ()):
+            self.charge_to(record, Cause.FAULT)
         return self._watches.of_trigger(self.tracee, trigger)
 
     def observe_steps(self, observer: Callable[[], bool]) -> None:
@@ -147,6 +175,10 @@ class ThreadPoints:
         self.passing = None
         self.accesses.step_ended()
         self.syscall.abandon()
+        tracee = self.tracee
+        tracee.syscall.note(call := tracee.syscall.entering())
+        if tracee.handlers.frames:
+            tracee.handlers.note_call(call, tracee.registers.sp)
 
     def release(self) -> None:
         """The thread's stop has been handled, so it no longer needs what it had claimed."""
@@ -189,7 +221,8 @@ class ThreadPoints:
             if tracee.state is not State.SYSCALL_EXIT and tracee.will_restart_syscall():
                 self.syscall.note_restart()
             if tracee.enters_handler() or (tracee.signals.is_owed_any() and tracee.was_cut_short()):
-                claims += ANYTHING.claims  # The signal frame can go on any stack.
+                places = tracee.handlers.places_for_frame(tracee.registers.sp)
+                claims += [Claim(each, UPDATES) for each in places] if places else ANYTHING.claims
         return Footprint(tuple(claims)) if claims else NOTHING
 
     def _way_past_patch(self, may_detour: bool) -> list[Claim]:
@@ -197,7 +230,7 @@ class ThreadPoints:
         pc = self.tracee.registers.pc
         if self.passing not in self._table.breakpoints:
             self.passing = None
-        patch = holding(self._installer.layout.patches, pc)
+        patch = self._installer.layout.patch_at(pc)
         jump = patch if patch and patch.pad else None
         if self.passing is None and not (jump and (pc > jump.start or not may_detour)):
             return []
@@ -211,7 +244,7 @@ class ThreadPoints:
         """Add what the thread needs because we will step it, whatever it was asked to do."""
         tracee, installer = self.tracee, self._installer
         claims, pc = list(installer.claims.of(tracee)), tracee.registers.pc
-        patch, self._detour = holding(installer.layout.patches, pc), None
+        patch, self._detour = installer.layout.patch_at(pc), None
         if self.passing is not None or (patch and patch.pad):
             claims.append(Claim(span(pc, 1), PASSES))
         claims += self.accesses.step_claims()

@@ -43,7 +43,7 @@ class BackgroundUsers:
             return False
         if name in ("ioctl", "io_uring_enter"):  # The descriptor may have come from anywhere.
             path = self._space.descriptors.path(tracee.tid, call.arguments[0])
-            has_changed = _is_telling(path) and path not in before
+            has_changed = is_telling(path) and path not in before
         elif name in ("close", "munmap"):
             has_changed = call.arguments[0] in self._places
         else:
@@ -82,7 +82,7 @@ class BackgroundUsers:
         if self._paths is None:
             paths = self._space.descriptors.paths(self._space.live_tid())
             paths.update((region.start, region.path) for region in self._space.actual_regions())
-            self._places = {place for place, path in paths.items() if _is_telling(path)}
+            self._places = {place for place, path in paths.items() if is_telling(path)}
             self._paths = {paths[place] for place in self._places}
         return self._paths
 
@@ -93,5 +93,5 @@ def _uses_hidden_ring(tracee: Tracee, call: Call) -> bool:
     return call.name == "io_uring_enter" and bool(call.arguments[3] & _REGISTERED_RING)
 
 
-def _is_telling(path: bytes) -> bool:
+def is_telling(path: bytes) -> bool:
     return path.startswith(_AIO_RING) or any(form.match(path) for form in _OBEYING_RIGHTS.values())

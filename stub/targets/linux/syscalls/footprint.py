@@ -6,20 +6,20 @@ the tables only make known calls faster.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from mmap import PROT_WRITE
 from typing import NamedTuple
 
 from stub.targets import futex
 from stub.targets.linux.kernel import procfs
-from stub.targets.linux.syscalls import buffers
+from stub.targets.linux.syscalls import brief, buffers
 from stub.targets.linux.syscalls.buffers import PASSES, READS, TIME, UPDATES, Buffers, Claim
 from stub.targets.linux.tracee import SPAWNS, AddressSpace, Call, Tracee
-from stub.targets.spans import EVERYWHERE, PAGE, bounds, pages, span, untagged
+from stub.targets.linux.tracee.handlers import SIGNAL_FRAME
+from stub.targets.spans import EVERYWHERE, PAGE, bounds, overlapping, pages, span, untagged
 
 # This is more than any page right: the mapping itself changes, so nothing of ours may stay in it.
 REMAPS = 0x10
-SIGNAL_FRAME = 1 << 16
 
 
 class Footprint(NamedTuple):
@@ -46,21 +46,8 @@ EVERY_GUARD = Footprint((Claim(EVERYWHERE, ~REMAPS),))
 EVERY_MAPPING = Footprint((Claim(EVERYWHERE, REMAPS),))
 EVICTION = EVERY_MAPPING._replace(evicts=(range(0),))
 
-# These calls are brief, and point only at names or at structures that hold no addresses.
-_DIRECT = frozenset("""
-    access bind chdir chmod chown clock_getres clock_gettime clock_gettime64 epoll_ctl faccessat
-    faccessat2 fchmodat fchownat fcntl fcntl64 fstat fstat64 fstatat64 fstatfs getcpu getitimer
-    getpeername getrlimit getrusage getsockname gettimeofday inotify_add_watch link linkat lstat
-    lstat64 memfd_create mkdir mkdirat newfstatat open openat pipe pipe2 readlink
-    readlinkat rename renameat renameat2 rmdir rt_sigaction rt_sigpending rt_sigprocmask
-    rt_sigqueueinfo rt_tgsigqueueinfo sched_getaffinity sched_getparam sched_setaffinity sendfile
-    setitimer sigaltstack signalfd4 socketpair splice stat stat64 statfs statx symlink
-    symlinkat sysinfo time timer_create timer_settime timerfd_settime times truncate uname unlink
-    unlinkat utimensat
-""".split())  # noqa: SIM905  # fmt: skip
-
-_MAP_FIXED, _MREMAP_FIXED = 0x10, 2
-_PROT_GROWSDOWN = 1 << 24
+MAP_FIXED, MREMAP_FIXED = 0x10, 2
+PROT_GROWSDOWN = 1 << 24
 _PR_SET_SECCOMP = 22
 _POLLFD_SIZE, _MOST_POLLED = 8, 1 << 20
 _MSG_ZEROCOPY = 1 << 26
@@ -76,26 +63,25 @@ def _first_two(arguments: tuple[int, ...]) -> Footprint:
 
 def _mprotect(arguments: tuple[int, ...]) -> Footprint:
     """PROT_GROWSDOWN changes a stack down to its end, and would take a guard for that end."""
-    return EVERY_MAPPING if arguments[2] & _PROT_GROWSDOWN else _first_two(arguments)
+    return EVERY_MAPPING if arguments[2] & PROT_GROWSDOWN else _first_two(arguments)
 
 
 def _mmap(arguments: tuple[int, ...]) -> Footprint:
-    return _first_two(arguments) if arguments[3] & _MAP_FIXED else _remap(range(0))
+    return _first_two(arguments) if arguments[3] & MAP_FIXED else _remap(range(0))
 
 
 def _mremap(arguments: tuple[int, ...]) -> Footprint:
     """With no old size, it maps the same pages again, with the rights that they have just then."""
     old, old_size, new_size, flags, new = arguments[:5]
-    target = span(new, new_size if flags & _MREMAP_FIXED else 0)
+    target = span(new, new_size if flags & MREMAP_FIXED else 0)
     return _remap(span(old, old_size or new_size), target)
 
 
 def _brk(space: AddressSpace, new_end: int) -> Footprint:
     """A guard on the heap's last page would make what is added a mapping of its own."""
-    below = [region for region in space.regions() if region.start < new_end] if new_end else []
-    if not below:
+    if not new_end:
         return _remap(range(0))
-    heap_end = max((r.end for r in space.regions() if r.path == b"[heap]"), default=below[-1].end)
+    heap_end = space.heap_end(new_end)
     return _remap(range(heap_end - 1, new_end) if new_end > heap_end else range(new_end, heap_end))
 
 
@@ -142,7 +128,6 @@ _MAPPING: dict[str, Callable[[tuple[int, ...]], Footprint]] = {
 MAPPING_CALLS = frozenset({*_MAPPING, "brk", "mlockall"})
 _BY_ARGUMENTS: dict[str, Callable[[tuple[int, ...]], Footprint]] = {
     **_MAPPING,
-    **dict.fromkeys(_DIRECT, _direct),
     **dict.fromkeys(("futex", "futex_time64"), _futex),
     # A child must be born without guards, and rseq cannot be registered in a closed one. The
     # others can take away our means to open a guard, or to unmap our memory.
@@ -152,13 +137,13 @@ _BY_ARGUMENTS: dict[str, Callable[[tuple[int, ...]], Footprint]] = {
     "prlimit64": _prlimit,
     "seccomp": lambda _: EVICTION,
 }
-_WRITES = frozenset({"write", "pwrite64", "writev", "pwritev", "pwritev2"})
+WRITES = frozenset({"write", "pwrite64", "writev", "pwritev", "pwritev2"})
 # These give the argument that is the descriptor which a call writes to, or reads from.
-_WRITTEN_FILE = {
-    **dict.fromkeys((*_WRITES, "ftruncate", "fallocate", "sendfile", "sendfile64"), 0),
+WRITTEN_FILE = {
+    **dict.fromkeys((*WRITES, "ftruncate", "fallocate", "sendfile", "sendfile64"), 0),
     **dict.fromkeys(("splice", "copy_file_range"), 2),
 }
-_READ_FILE = {
+READ_FILE = {
     **dict.fromkeys(("read", "pread64", "readv", "preadv", "preadv2", "splice"), 0),
     **dict.fromkeys(("sendfile", "sendfile64"), 1),
 }
@@ -167,6 +152,17 @@ _FLAGS_OF_SEND = {"sendto": 3, "sendmsg": 2, "sendmmsg": 3}
 _TAKES_ADDRESSES = re.compile(rb"/dev/(sg\d|infiniband/)")
 # These show the mappings, which a guard splits, or read the memory with its page rights.
 _SHOWS_MEMORY = re.compile(rb"/proc/.*(maps|_rollup|/cmdline|/environ|/status|/statm)$")
+ENDINGS_OF_MEMORY_FILES = (b"aps", b"lup", b"ine", b"ron", b"tus", b"atm")
+_FUTEX_WAITER, _MOST_WAITERS = 3, 128
+
+
+def _is_own_memory(path: bytes) -> bool:
+    return path.startswith(b"/proc/") and path.endswith(b"/mem")
+
+
+def is_telling(path: bytes) -> bool:
+    """Whether a call on this file can touch more than its buffers."""
+    return _is_own_memory(path) or bool(_SHOWS_MEMORY.match(path) or _TAKES_ADDRESSES.match(path))
 
 
 def footprint(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) -> Footprint:
@@ -180,12 +176,12 @@ def footprint(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) ->
 
 
 def _by_file(space: AddressSpace, tracee: Tracee, call: Call, guarded: bool) -> Footprint | None:
-    if call.name in _WRITES:
-        path = _file(space, tracee, call, _WRITTEN_FILE)
-        if path.startswith(b"/proc/") and path.endswith(b"/mem"):
+    if call.name in WRITES:
+        path = _file(space, tracee, call, WRITTEN_FILE)
+        if _is_own_memory(path):
             return EVERY_MAPPING  # A write through /proc ignores page rights.
-    elif guarded and call.name in _READ_FILE:
-        path = _file(space, tracee, call, _READ_FILE)
+    elif guarded and call.name in READ_FILE:
+        path = _file(space, tracee, call, READ_FILE)
         if _SHOWS_MEMORY.match(path):
             return EVERY_GUARD
     else:
@@ -207,8 +203,29 @@ def _by_call(space: AddressSpace, tracee: Tracee, call: Call) -> Footprint:
         return _brk(space, arguments[0])
     if name in ("rt_sigreturn", "sigreturn"):
         return Footprint((Claim(span(tracee.registers.sp - 16, SIGNAL_FRAME), READS),))
-    found = buffers.buffers_of(tracee, call)
-    return ANYTHING if found is None else _of_buffers(call, found)
+    if (found := buffers.buffers_of(tracee, call)) is not None:
+        return _of_buffers(call, found)
+    return _without_copies(tracee, call)
+
+
+def _without_copies(tracee: Tracee, call: Call) -> Footprint:
+    arguments, shapes = call.arguments, brief.shapes_of(call, tracee.arch.word_size)
+    if call.name == "futex_waitv":
+        return _futex_waitv(tracee, arguments)
+    if call.name == "vmsplice" and not call.is_compat:  # The kernel goes on using the pages.
+        shapes = (buffers.Vector(1, UPDATES),)
+    if shapes is None:
+        return ANYTHING
+    found = buffers.of_shapes(shapes, tracee, arguments)
+    return Footprint(tuple(each.claim for each in found if each.claim.span.start >= PAGE))
+
+
+def _futex_waitv(tracee: Tracee, arguments: tuple[int, ...]) -> Footprint:
+    waiters, count, _, timeout = arguments[:4]
+    words = tracee.read_words(waiters, _FUTEX_WAITER * min(count % (1 << 32), _MOST_WAITERS), 8)
+    claims = (Claim(span(address, 4), UPDATES) for address in words[1::_FUTEX_WAITER])
+    own = Claim(span(waiters, 8 * len(words)), READS), Claim(span(timeout, TIME), READS)
+    return Footprint((*own, *claims), until_asleep=True)
 
 
 def _of_buffers(call: Call, found: Buffers) -> Footprint:
@@ -217,7 +234,7 @@ def _of_buffers(call: Call, found: Buffers) -> Footprint:
         return Footprint(claims, until_asleep=True, is_exact=True)
     if call.name in _FLAGS_OF_SEND and call.arguments[_FLAGS_OF_SEND[call.name]] & _MSG_ZEROCOPY:
         return Footprint(claims, is_exact=True)  # The kernel goes on using the pages afterwards.
-    if call.name in _WRITES:  # Code that the program writes to a file must be its own.
+    if call.name in WRITES:  # Code that the program writes to a file must be its own.
         claims += tuple(Claim(claim.span, PASSES) for claim in claims)
     return Footprint(claims, found, is_exact=True)
 
@@ -232,8 +249,11 @@ def newly_mapped(call: Call, result: int) -> range:
     return span(result, call.arguments[size]) if size and result > 0 else range(0)
 
 
-def written_by_file(space: AddressSpace, tracee: Tracee, call: Call) -> list[range]:
-    """Return the mappings of the file that a call writes to. They change, though guarded."""
-    path = _file(space, tracee, call, _WRITTEN_FILE) if call.name in _WRITTEN_FILE else b""
-    regions = space.regions() if path.startswith(b"/") else ()
-    return [bounds(region) for region in regions if region.path == path]
+def written_by_file(
+    space: AddressSpace, tracee: Tracee, call: Call, watched: Iterable[range]
+) -> list[range]:
+    """Return the watched mappings of the file that a call writes to. No guard stops that."""
+    path = _file(space, tracee, call, WRITTEN_FILE) if call.name in WRITTEN_FILE else b""
+    regions = space.regions_under_points() if path.startswith(b"/") else ()
+    under = (region for each in watched for region in overlapping(regions, each))
+    return [bounds(region) for region in under if region.path == path]

@@ -23,7 +23,8 @@ _NOT_RESTARTED = frozenset({
     "accept", "accept4", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg",
     "io_pgetevents",
 })  # fmt: skip
-_EXIT, _ENTER_HANDLER = State.SYSCALL_EXIT, Mode.ENTER_HANDLER
+_EXIT = State.SYSCALL_EXIT
+_LOSING_SIGHT = frozenset({Mode.CONTINUE, Mode.FILTERED, Mode.ENTER_HANDLER})
 
 
 class _Wait(NamedTuple):
@@ -49,7 +50,7 @@ class Restarts:
 
     def on_resume(self, mode: Mode) -> None:
         self.was_asleep = False
-        if mode.is_unobserved or mode is _ENTER_HANDLER:
+        if mode in _LOSING_SIGHT:
             self._wait, self.is_timing = None, False
         elif self.is_timing and self._tracee.state is State.SYSCALL_ENTRY:
             self._set_alarm()

@@ -1,8 +1,9 @@
 """One address space, and the threads that run in it. A vfork child shares its parent's."""
 
 from collections.abc import Iterable, Sequence
+from enum import Enum, auto
 from itertools import pairwise
-from mmap import PROT_EXEC
+from mmap import PROT_EXEC, PROT_WRITE
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from stub.targets.linux.tracee.descriptors import Descriptors
 from stub.targets.linux.tracee.thread import Tracee
 from stub.targets.linux.tracee.tracer import Tracer
 from stub.targets.linux.tracee.traps import Traps
-from stub.targets.spans import holding, overlapping
+from stub.targets.spans import holding, overlapping, pages, span
 
 _PATH, _SHARED = attrgetter("path"), attrgetter("shared")
 
@@ -36,6 +37,11 @@ def is_shared(region: Region, regions: Sequence[Region]) -> bool:
     if region.shared or region.path.startswith(b"/memfd:"):
         return True
     return region.path.startswith(b"/") and region.path in map(_PATH, filter(_SHARED, regions))
+
+
+def follows_file(region: Region) -> bool:
+    """A private mapping follows its file too, but a writable one is the program's own data."""
+    return region.shared or (region.path[:1] == b"/" and not region.protection & PROT_WRITE)
 
 
 def unguarded(regions: Iterable[Region], closed: Sequence[Guard]) -> list[Region]:
@@ -62,6 +68,14 @@ def _continues(a: Region, b: Region) -> bool:
     return a.end == b.start and same_kind and same_place
 
 
+class Sight(Enum):
+    """Which of the program's changes to its mappings we hear of."""
+
+    NONE = auto()
+    UNDER_POINTS = auto()
+    ALL = auto()
+
+
 class AddressSpace:
     """`memory` is what is really there. `read` and `regions` hide our traps and guards."""
 
@@ -77,7 +91,10 @@ class AddressSpace:
         self.closed_guards: set[Guard] = set()
         self._regions: list[Region] = []
         self._regions_are_fresh = False
-        self._remaps_are_seen = False
+        # The regions that hold points are as they were, whatever has happened elsewhere.
+        self._hold_under_points = False
+        self._sight = Sight.NONE
+        self._heap_end: int | None = None
 
     def add(self, tracee: Tracee) -> None:
         self.threads[tracee] = None
@@ -105,13 +122,18 @@ class AddressSpace:
     def note_guard(self, guard: Guard, closed: bool) -> None:
         (self.closed_guards.add if closed else self.closed_guards.remove)(guard)
 
-    def note_run(self, remaps_are_seen: bool) -> None:
-        """Threads are about to run. Say whether `mappings_changed` will hear of what they map."""
-        self._remaps_are_seen = remaps_are_seen
-        self._regions_are_fresh = self._regions_are_fresh and remaps_are_seen
+    def note_run(self, sight: Sight) -> None:
+        """Threads are about to run. Say what `mappings_changed` will hear of."""
+        self._sight = sight
+        if sight is not Sight.ALL:
+            self._regions_are_fresh, self._heap_end = False, None
+            self._hold_under_points = self._hold_under_points and sight is not Sight.NONE
+
+    def mappings_changed_elsewhere(self) -> None:
+        self._regions_are_fresh = False
 
     def mappings_changed(self, code_too: bool = False) -> None:
-        self._regions_are_fresh = False
+        self._regions_are_fresh = self._hold_under_points = False
         if code_too:
             self._regions = []
 
@@ -130,8 +152,27 @@ class AddressSpace:
             self._regions = self.actual_regions()
             if self.closed_guards:
                 self._regions = unguarded(self._regions, sorted(self.closed_guards))
-            self._regions_are_fresh = self._remaps_are_seen or not self.tracer.running
+            is_still = not self.tracer.running
+            self._regions_are_fresh = is_still or self._sight is Sight.ALL
+            self._hold_under_points = is_still or self._sight is not Sight.NONE
         return self._regions
+
+    def regions_under_points(self) -> Sequence[Region]:
+        """The result is true only where points lie. It spares reading thousands of mappings."""
+        return self._regions if self._hold_under_points else self.regions()
+
+    def note_new_point(self) -> None:
+        self._hold_under_points = self._regions_are_fresh
+
+    def note_heap_end(self, end: int) -> None:
+        self._heap_end = pages(span(0, end)).stop
+
+    def heap_end(self, near: int) -> int:
+        """Return where the heap ends or, if there is none yet, the mapping below an address."""
+        if self._heap_end is not None:
+            return self._heap_end
+        below = max((region.end for region in self.regions() if region.start < near), default=near)
+        return max((r.end for r in self.regions() if r.path == b"[heap]"), default=below)
 
     def regions_around_code(self, address: int) -> Sequence[Region]:
         """The result may be from before the last run, because a file's code seldom moves."""

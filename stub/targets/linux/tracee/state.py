@@ -48,6 +48,7 @@ class Mode(Enum):
     BORN = "not resumed yet, for it is new and stops by itself", ptrace.CONT
     SEIZED = "not resumed yet, and already asked to stop", ptrace.CONT
     CONTINUE = "until a signal or an event", ptrace.CONT
+    FILTERED = "until a signal, an event, or a system call that a filter stops", ptrace.CONT
     TO_SYSCALL = "until its next system call", ptrace.SYSCALL
     ENTER_SYSCALL = "into the call that is at the PC", ptrace.SYSCALL
     FINISH_SYSCALL = "to the end of the call that it is in", ptrace.SYSCALL
@@ -60,7 +61,7 @@ class Mode(Enum):
     def __init__(self, _: str, request: int) -> None:
         self.request = request
         # The thread can run code that we have not looked at, or make calls that we do not see.
-        self.runs_freely = self.name in ("BORN", "SEIZED", "CONTINUE", "TO_SYSCALL")
+        self.runs_freely = self.name in ("BORN", "SEIZED", "CONTINUE", "FILTERED", "TO_SYSCALL")
         self.is_unobserved = self.name == "CONTINUE"
         self.runs_code = self.name not in ("FINISH_SYSCALL", "ENTER_HANDLER", "LISTEN")
         self.steps = self.name in ("STEP", "STEP_TO_TRAPS")
@@ -78,6 +79,8 @@ class Plan(NamedTuple):
     # A step has the code at the PC, and may have the places where traps must end it.
     instruction: bytes = b""
     targets: tuple[int, ...] = ()
+    # For this run, syscall user dispatch stops every call that is made from outside this range.
+    allowed_calls: range | None = None
 
 
 BORN, SEIZED = Plan(Mode.BORN), Plan(Mode.SEIZED)

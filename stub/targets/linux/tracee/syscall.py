@@ -96,6 +96,14 @@ class Syscall:
     def require_reentry(self, required: bool = True) -> None:
         self.must_reenter = required
 
+    def dispatch_outside(self, allowed: range) -> None:
+        """Until `end_dispatch`, a call from other code raises SIGSYS, and is not made."""
+        ptrace.set_dispatch(self._tid, ptrace.Dispatch(1, 0, allowed.start, len(allowed)))
+
+    def end_dispatch(self) -> None:
+        with suppress(ptrace.ThreadGone):
+            ptrace.set_dispatch(self._tid, ptrace.Dispatch())
+
     def aim(self, pc: int, call: Call) -> None:
         """Set the registers so that the thread makes a call with the instruction at `pc`."""
         registers, abi = self._registers, self.abi_of(call)

@@ -8,13 +8,14 @@ from stub.targets.api.activity import BlockedCall
 from stub.targets.api.requests import ThreadId
 from stub.targets.arch import Architecture, instructions, triggers
 from stub.targets.linux.kernel import ptrace, siginfo
+from stub.targets.linux.tracee.handlers import Handlers
 from stub.targets.linux.tracee.registers import Registers
 from stub.targets.linux.tracee.rseq import Rseq
 from stub.targets.linux.tracee.signals import Signals
 from stub.targets.linux.tracee.state import SEIZED, Plan, State
 from stub.targets.linux.tracee.syscall import RESTARTS, Reader, Syscall
 from stub.targets.linux.tracee.triggers import Triggers
-from stub.targets.spans import untagged
+from stub.targets.spans import span, untagged
 
 _SYSCALL_EXIT = State.SYSCALL_EXIT
 
@@ -24,7 +25,7 @@ class Clock:
 
     def __init__(self) -> None:
         self.traced_at = self.sampled_at = self._stopped_at = monotonic()
-        self._held = self._sampled_until = 0.0
+        self.held = self._sampled_until = 0.0
         # The seconds that samples have found it waiting for a lock, and asleep for other reasons.
         self.locked = self.slept = 0.0
         self.last_call: BlockedCall | None = None
@@ -32,12 +33,15 @@ class Clock:
     def note_stopped(self) -> None:
         self._stopped_at = monotonic()
 
+    def stopped_for(self) -> float:
+        return monotonic() - self._stopped_at
+
     def note_resumed(self) -> None:
-        self._held += monotonic() - self._stopped_at
+        self.held += monotonic() - self._stopped_at
 
     def let_run(self, running: bool) -> float:
         """Return for how long the thread has been traced without being held in a stop."""
-        return (monotonic() if running else self._stopped_at) - self.traced_at - self._held
+        return (monotonic() if running else self._stopped_at) - self.traced_at - self.held
 
     def add_sample(self, running: bool, call: BlockedCall | None, on_lock: bool) -> None:
         """A sample stands for the time that the thread has been let run since the one before."""
@@ -73,6 +77,7 @@ class Tracee:
         self.syscall = Syscall(tid, arch, self.registers, read)
         self.triggers = Triggers(tid, arch.triggers)
         self.rseq = Rseq(tid, arch, self.registers, read)
+        self.handlers = Handlers()
         self.clock = Clock()
 
     @property
@@ -151,6 +156,27 @@ class Tracee:
         if not self.signals.owed or self.state is not State.SIGNAL_STOP:
             return False
         return not self.syscall.must_reenter and self.signals.first_has_handler()
+
+    def note_handler_entry(self) -> None:
+        """The frame shows the thread's alternate stack, even one that is now disarmed."""
+        sp, offset, stack = self.registers.sp, self.arch.signal_context_at, None
+        if offset is not None:
+            _flags, _link, start, _mode, size = self.read_words(sp + offset, 5)
+            stack = span(start, size)
+        self.handlers.note_entry(sp, stack)
+
+    def may_be_leaving_call(self) -> bool:
+        """Whether a signal could be one that the thread's latest call has unblocked or sent."""
+        abi = self.arch.syscalls
+        if not abi.rewinds_before_stop:
+            return self.syscall_result() is not None
+        length = len(abi.instructions[0])
+        has_returned = (
+            self.syscall.current.name == "rt_sigreturn" and not self.plan.mode.is_unobserved
+        )
+        return (
+            not has_returned and self.read(self.registers.pc - length, length) in abi.instructions
+        )
 
     def take_signal(self) -> int:
         return self.signals.take(self.state is State.SIGNAL_STOP)

@@ -91,10 +91,15 @@ class Tracer:
     def resume(self, tracee: Tracee, plan: Plan, number: int = 0) -> None:
         if tracee.rseq.owed_abort:
             tracee.rseq.pay_abort()
+        if plan.allowed_calls:
+            tracee.syscall.dispatch_outside(plan.allowed_calls)
         self._run(tracee, plan.mode.request, number)
         tracee.plan, tracee.interrupted = plan, False
-        if plan.mode.is_unobserved or tracee.syscall.current.name == "rseq":
+        is_unobserved, name = plan.mode.is_unobserved, tracee.syscall.current.name
+        if is_unobserved or name == "rseq":
             tracee.rseq.may_have_moved()
+        if is_unobserved or name == "sigaltstack":
+            tracee.handlers.forget(frames_too=is_unobserved)
 
     def _run(self, tracee: Tracee, request: int, number: int) -> None:
         tracee.registers.release()
@@ -252,6 +257,8 @@ class Tracer:
             tracee.in_vfork = status.event is Event.VFORK
         if not tracee.state.is_stopped:
             status = self._end(tracee, status)
+        elif tracee.plan.allowed_calls:
+            tracee.syscall.end_dispatch()
         self._queue.append((tracee, status))
 
     def _record_unknown(self, tid: int, status: Status) -> None:
@@ -296,7 +303,8 @@ def _let_exit(tid: int) -> None:
 
 
 def _has_queued_fault(tracee: Tracee) -> bool:
-    if tracee.plan is BORN or tracee.syscall_result() is not None:
+    plan = tracee.plan
+    if plan is BORN or (tracee.syscall_result() is not None and not plan.allowed_calls):
         return False
     faults = filter(siginfo.is_fault, list(ptrace.queued_signals(tracee.tid)))
     bits = (siginfo.bit(siginfo.number_of(info)) for info in faults)

@@ -50,6 +50,14 @@ class Traps:
         if len(self._past) > _REMEMBERED + len(self._lifted):
             del self._past[next(iter(self._past))]
 
+    def cover(self, address: int, trap: bytes) -> None:
+        """Make what is planted begin with a trap. It must not be read until `uncover`."""
+        if self.planted[address].code != trap:
+            self._memory.write(address, trap)
+
+    def uncover(self, address: int) -> None:
+        self._memory.write(address, self.planted[address].code)
+
     def codes(self) -> set[bytes]:
         return {each.code for _, each in (*self._past, *self.planted.items())}
 

@@ -19,6 +19,7 @@ class Triggers:
         self.armed: tuple[Trigger, ...] = ()
         # The interface is chosen when the first trigger is armed. Until then both are false.
         self.by_perf = self.by_ptrace = False
+        self._may_use_perf: bool | None = None
 
     def force_sigtrap(self) -> bool:
         """Whether a hit would raise SIGTRAP, even in a thread that blocks or ignores that."""
@@ -26,9 +27,13 @@ class Triggers:
 
     def arm(self, wanted: tuple[Trigger, ...], use_perf: bool = False) -> None:
         """Make a stopped thread's triggers the wanted ones, or raise PtraceFailed."""
+        if self._may_use_perf not in (None, use_perf) and wanted:  # The user has switched it.
+            self.arm(())
+            self.by_perf = self.by_ptrace = False
         if wanted == self.armed:
             return
         if not (self.by_perf or self.by_ptrace):
+            self._may_use_perf = use_perf
             self.by_perf = use_perf and self._model.perf_works and perf.can_signal(self._tid)
         if self.by_perf:
             try:

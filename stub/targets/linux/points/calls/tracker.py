@@ -103,7 +103,8 @@ class SyscallTracker:
         return self._blame.unexplained(self._tracee, self._written(self._flight) + self._suspected)
 
     def _written(self, flight: _InFlight) -> list[range]:
-        through_file = footprint.written_by_file(self._installer.space, self._tracee, flight.call)
+        space, watched = self._installer.space, (r.span for r in self._installer.table.watches)
+        through_file = footprint.written_by_file(space, self._tracee, flight.call, watched)
         return flight.footprint.written() + through_file
 
     def begin(self) -> None:
@@ -142,17 +143,23 @@ class SyscallTracker:
         """Return what the call has mapped, if its arguments did not say where."""
         installer, call = self._installer, flight.call
         if flight.footprint is footprint.ANYTHING:
-            installer.space.mappings_changed()
+            installer.space.mappings_changed_elsewhere()
         if not (remapped := flight.footprint.remapped()):
             return []
-        fresh = footprint.newly_mapped(call, self._tracee.syscall_result() or 0)
+        result = self._tracee.syscall_result() or 0
+        if call.name == "brk":
+            installer.space.note_heap_end(result)
+        fresh = footprint.newly_mapped(call, result)
         installer.note_remap([*remapped, fresh])
         if any(map(self._watches.touching, (*remapped, fresh))):
             self._blame.forget()
-        # The program may have made code of a copy of ours.
-        makes_executable = call.name.endswith("mprotect") and call.arguments[2] & PROT_EXEC
-        if makes_executable and self._tracee.syscall_result() == 0:
-            installer.copied.repair_within(span(*call.arguments[:2]))
+        if call.name.endswith("mprotect") and call.arguments[2] & PROT_EXEC:
+            # The program may have made code of a copy of ours. A call that fails may do a part.
+            code = span(*call.arguments[:2])
+            installer.copied.repair_within(code if result == 0 else range(0))
+            installer.filtering.note_new_code(code)
+        elif fresh and (call.name == "mremap" or call.arguments[2] & PROT_EXEC):
+            installer.filtering.note_new_code(fresh)
         return [fresh]
 
     def _met_guard_after_sleep(self, flight: _InFlight) -> bool:

@@ -29,17 +29,24 @@ class Arena:
                 return address
         return None
 
-    def take_fresh(self, site: Site, remote: RemoteSyscalls) -> int:
-        remote.space.mappings_changed()
+    def take_fresh(self, site: Site, remote: RemoteSyscalls, room: int) -> int:
+        """Map `room` bytes if they are free, for the pads that will follow this one."""
+        remote.space.mappings_changed_elsewhere()
         for gap in free_gaps(remote.space.regions(), site.covered.start):
-            if address := next(site.addresses(gap), None):
-                fresh = pages(span(address, site.size))
+            if address := _nearest_with_room(site, gap, room):
+                fresh = common(gap, pages(span(address, max(site.size, room))))
                 rights = mmap.PROT_READ | mmap.PROT_EXEC
                 remote.map_anonymous(fresh.start, len(fresh), rights, MAP_FIXED_NOREPLACE)
                 self.mapped.append(fresh)
                 self._keep_rest(fresh, span(address, site.size))
                 return address
         raise NoPad("no free memory lies within reach of a jump")
+
+    def take_pages(self, remote: RemoteSyscalls, size: int) -> int:
+        """Map memory for data that pads read, and that only we write."""
+        address = remote.map_anonymous(remote.far_place(), size, mmap.PROT_READ)
+        self.mapped.append(pages(span(address, size)))
+        return address
 
     def _keep_rest(self, free: range, taken: range) -> None:
         parts = (range(free.start, taken.start), range(taken.stop, free.stop))
@@ -55,6 +62,15 @@ class Arena:
         """Use none of the pages again, and return them."""
         mapped, self.mapped, self._free = self.mapped, [], []
         return mapped
+
+
+def _nearest_with_room(site: Site, gap: range, room: int) -> int | None:
+    """Pages for many pads go at the near end of a gap, so that they are in reach of many sites."""
+    if room and gap.stop <= site.covered.start:
+        near_end = range(max(gap.start, gap.stop - room), gap.stop)
+        if address := next(site.addresses(near_end), None):
+            return address
+    return next(site.addresses(gap), None)
 
 
 def free_gaps(regions: Sequence[Region], site: int) -> Iterator[range]:

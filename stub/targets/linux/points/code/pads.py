@@ -5,9 +5,11 @@ in the program. So neither gdb nor a signal handler meets our code, and it can g
 """
 
 import time
+from bisect import insort
 from collections import Counter
 from collections.abc import Sized
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Union
 
 from stub.targets import TargetError
 from stub.targets.arch.pads import NoPad, Origin, Pad, Site
@@ -16,16 +18,21 @@ from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.points.code.arena import Arena
 from stub.targets.linux.points.code.sections import CriticalSections
 from stub.targets.linux.tracee import Tracee
-from stub.targets.spans import span
+from stub.targets.spans import holding, span
 from stub.targets.tracing.plans import Plan
+
+if TYPE_CHECKING:
+    from stub.targets.pads.site import Filter
 
 _MOST_REWRITES = 16
 # A pad is given up if trapline works for this share of the time in which so many branches land
 # inside its jump. A share of the time means the same on a slow machine as on a fast one.
 _BUSY_SHARE, _LANDINGS_JUDGED = 1 / 20, 200
 _WORD = 8
-# What a pad is to do: test conditions, collect trace frames or, for a detour, nothing.
-Recipe = tuple[bytes, ...] | Plan | None
+# A pad tests conditions, collects trace frames, filters a call or, as a detour, does nothing.
+Recipe = Union[tuple[bytes, ...], Plan, "Filter", None]
+# Filters come by the hundred, so the first one brings room for the others.
+_ROOM_FOR_FILTERS = 1 << 19
 
 
 class NotYet(NoPad):
@@ -46,6 +53,14 @@ class Built:
     counting_since: tuple[float, float] = (0, 0)
 
 
+class _Placed(NamedTuple):
+    """Code of ours in which a thread can stop."""
+
+    start: int
+    end: int
+    built: Built
+
+
 class Pads:
     def __init__(
         self, injector: Injector, arena: Arena, sections: CriticalSections, evicting: Sized
@@ -57,9 +72,10 @@ class Pads:
         self._evicting = evicting
         self._built: dict[tuple[int, Recipe], Built] = {}
         self._builds: Counter[tuple[int, Recipe]] = Counter()
-        self._origins: dict[int, tuple[Origin, Built]] = {}
+        self._placed: list[_Placed] = []
         # The instructions that begin inside a jump. Their first bytes are made to trap.
         self._inner: dict[int, Built] = {}
+        self._hops: dict[int, Built] = {}
         # Threads that are still in a pad, though its transaction has been undone.
         self._undone: set[Tracee] = set()
 
@@ -101,42 +117,50 @@ class Pads:
         return self.space.read(built.site, len(built.replaces)) == built.replaces
 
     def _build(self, address: int, recipe: Recipe) -> Built:
-        from stub.targets.pads import CODE_LENGTH, examine_recipe
+        from stub.targets.pads import CODE_LENGTH, Filter, examine_recipe
 
         arch, code = self.space.arch, self.space.read(address, CODE_LENGTH)
         if self._builds[address, recipe] >= _MOST_REWRITES:
             return Built(address, b"", None, "the program keeps rewriting this code")
         try:
             site = examine_recipe(arch, address, code, recipe)
-            built = Built(
-                address, code[: len(site.covered)], self._place(site), "", site.fakes_call
-            )
+            placed = self._place(site, _ROOM_FOR_FILTERS if isinstance(recipe, Filter) else 0)
+            built = Built(address, code[: len(site.covered)], placed, "", site.fakes_call)
         except (NotYet, ptrace.ThreadGone):
             raise
         except (NoPad, TargetError) as error:
             built = Built(address, code[: arch.instructions.max_length], None, str(error))
         self._builds[address, recipe] += 1
         if pad := built.pad:
-            self._origins.update({pc: (origin, built) for pc, origin in pad.origins.items()})
+            insort(self._placed, _Placed(pad.address, pad.address + len(pad.code), built))
+            if address in pad.origins:  # Its jump lies in padding, which only a short jump reaches.
+                self._hops[address] = built
             self._inner.update({pc: built for pc in pad.copies if pc != address})
         return built
 
-    def _place(self, site: Site) -> Pad:
+    def _place(self, site: Site, room: int) -> Pad:
         address = self.arena.take_mapped(site)
         if address is None:
             tracee = self._injector.injectable_thread()
             if tracee is None:
                 raise NotYet("no thread could map memory for it yet")
             with self._injector.borrow(tracee) as remote:
-                address = self.arena.take_fresh(site, remote)
+                address = self.arena.take_fresh(site, remote, room)
         pad = site.build(address)
         self.space.memory.write(address, pad.code)
         return pad
 
+    def _origin_at(self, pc: int) -> tuple[Origin, Built] | None:
+        placed = holding(self._placed, pc)
+        built = placed.built if placed else self._hops.get(pc)
+        if built and not (placed or self.space.traps.was_planted(pc)):
+            return None
+        return (built.pad.origin_at(pc), built) if built and built.pad else None
+
     def leave(self, tracee: Tracee) -> tuple[Origin, Built] | None:
         """If a stopped thread is in a pad, put it where it would be in the program."""
         registers, arch = tracee.registers, tracee.arch
-        found = self._origins.get(registers.pc) if self._origins else None
+        found = self._origin_at(registers.pc) if self._placed else None
         if not found:
             return None
         inside = registers.pc
@@ -151,7 +175,7 @@ class Pads:
 
     def undo_transaction(self, tracee: Tracee) -> None:
         """Undo any that a stopped thread is in the midst of. It must then leave before it runs."""
-        found = self._origins.get(tracee.registers.pc)
+        found = self._origin_at(tracee.registers.pc)
         transaction = found and found[0].transaction
         if not transaction or tracee in self._undone:
             return
@@ -188,6 +212,6 @@ class Pads:
 
     def abandon(self) -> list[range]:
         """Use none of the pads again. Return the pages that they were in."""
-        for table in (self._built, self._builds, self._origins, self._inner):
+        for table in (self._built, self._builds, self._placed, self._inner, self._hops):
             table.clear()
         return self.arena.give_up()

@@ -32,7 +32,7 @@ class RobustLocks:
         self._users.clear()
 
     def are_under(self, guard: Guard, is_new: bool) -> bool:
-        region = holding(self._space.regions(), guard.start)
+        region = holding(self._space.regions_under_points(), guard.start)
         is_shared = region is not None and region.shared
         if not (guard.denied & PROT_READ or (guard.denied & PROT_WRITE and is_shared)):
             return False

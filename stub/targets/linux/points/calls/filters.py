@@ -1,0 +1,230 @@
+"""Puts a filter before each system call instruction whose call could concern the points.
+
+A filter is a pad that stops the thread only if its call does. The instruction stays where it is.
+Where no jump fits, a trap on it stops every call there. Calls from code that cannot be searched,
+such as a JIT's, are caught by syscall user dispatch.
+"""
+
+from bisect import bisect_left
+from collections.abc import Container
+from operator import attrgetter
+from typing import NamedTuple
+
+from stub.diagnostics import points_log
+from stub.targets import pads as compiler
+from stub.targets.arch.pads import NoPad
+from stub.targets.linux.inject.confinement import CallFailed
+from stub.targets.linux.inject.injector import Injector
+from stub.targets.linux.kernel import procfs, ptrace
+from stub.targets.linux.points.calls.concerns import Concerns, Lists, lists_for
+from stub.targets.linux.points.calls.sites import CallSites, Survey
+from stub.targets.linux.points.code.pads import NotYet, Pads
+from stub.targets.linux.points.layout import Layout, Patch
+from stub.targets.linux.points.table import PointTable
+from stub.targets.linux.syscalls.rules import Among, rule_for
+from stub.targets.linux.tracee import Tracee
+from stub.targets.pads.call_sites import CallSite
+from stub.targets.pads.rules import TABLE_SIZE, Rule, can_fire, condensed
+from stub.targets.pads.site import CompiledTest, Filter, patched_from
+from stub.targets.spans import pages, span
+
+_ADDRESS = attrgetter("address")
+# A program with so many mappings may be near the kernel's limit, which ours count against.
+_MANY_MAPPINGS = 30_000
+# What we know of a call can rest on so many bytes of code around it.
+_PREPARING = 64
+_SWITCHED_LATER = (Among.EVERY_MASK,)
+
+
+class _Coverage(NamedTuple):
+    sites: list[CallSite]
+    pages: tuple[range, ...]
+    # If some code can make calls that no filter sees, the kernel stops all from outside this.
+    allowed: range | None
+
+
+class Filters:
+    def __init__(self, injector: Injector, pads: Pads, table: PointTable) -> None:
+        self._injector = injector
+        self._space = injector.space
+        self._pads = pads
+        self._table = table
+        self._code = CallSites(self._space)
+        self._coverage: _Coverage | None = None
+        self._concerns: Concerns | None = None
+        self._tests: dict[Rule | None, CompiledTest] = {}
+        # The lists have been in use at some time, and the sites have filters for their sake.
+        self._in_use: frozenset[int] = frozenset()
+        self._chosen: dict[int, Patch] = {}
+        # A breakpoint is in the way of each of these. It is True if that is on the call itself.
+        self._crowded: dict[int, bool] | None = None
+        self._patches: tuple[Patch, ...] = ()
+        self._lists: Lists = {}
+        self._our_memory: list[range] = []
+        self._has_limit: bool | None = None
+
+    @property
+    def allowed(self) -> range | None:
+        return self._coverage.allowed if self._coverage else None
+
+    # Laying out
+
+    def lay_out(
+        self, layout: Layout, busiest: int, compares: bool, unwritable: Container[int]
+    ) -> tuple[Patch, ...]:
+        """Raise NoPad if there can be no filters. `busiest` is the address of a frequent call."""
+        self._pads.check_room()
+        if self._concerns and not self._pads.arena.overlaps(span(self._concerns.address, 1)):
+            self._concerns, self._tests = None, {}
+            self.drop()
+        coverage = self._coverage = self._coverage or self._cover(busiest, unwritable)
+        lists = self._make_lists(layout, compares, coverage)
+        in_use = self._in_use.union(_SWITCHED_LATER, (a for a, ranges in lists.items() if ranges))
+        if in_use != self._in_use:
+            self._in_use, self._crowded = in_use, None
+            self._chosen = {s.address: self._patch(s) for s in coverage.sites if self._matters(s)}
+            lists = self._make_lists(layout, compares, coverage)
+        self._lists, self._our_memory = lists, self._ours()
+        if (crowded := self._find_crowded(coverage.sites)) != self._crowded:
+            self._crowded = crowded
+            left = (a for a in self._chosen if not crowded.get(a))
+            self._patches = tuple(self._trap(a) if a in crowded else self._chosen[a] for a in left)
+        return self._patches
+
+    def _make_lists(self, layout: Layout, compares: bool, coverage: _Coverage) -> Lists:
+        space = self._space
+        if self._has_limit is None:
+            is_crowded = len(space.regions()) > _MANY_MAPPINGS
+            self._has_limit = is_crowded or procfs.limits_mappings(space.live_tid())
+        return lists_for(
+            space, self._table, layout, compares, coverage.pages, self._ours(), self._has_limit
+        )
+
+    def _ours(self) -> list[range]:
+        return [*self._pads.arena.mapped, *self._injector.scratch.mapped()]
+
+    def lack_our_memory(self) -> bool:
+        """Whether we have mapped or unmapped something since the layout was worked out."""
+        return self._our_memory != self._ours()
+
+    def _cover(self, busiest: int, unwritable: Container[int]) -> _Coverage:
+        space, tracee = self._space, self._injector.injectable_thread()
+        if not space.arch.pad_backend().sweep:
+            raise NoPad(f"there are no pads for {space.arch.gdb_name} programs")
+        if space.memory.denial:
+            raise NoPad(space.memory.denial)
+        if tracee is None:
+            raise NotYet("no thread could map memory for them yet")
+        try:
+            with self._injector.borrow(tracee) as remote:
+                self._concerns = self._concerns or Concerns(
+                    space, self._table, self._pads.arena.take_pages(remote, TABLE_SIZE)
+                )
+        except CallFailed as error:
+            raise NoPad(str(error)) from None
+        survey = self._code.survey(unwritable, self._pads.arena.mapped)
+        sites, allowed = _within_reach(survey, busiest, tracee)
+        points_log.debug("%d system call sites; others are dispatched: %s", len(sites), allowed)
+        touched = condensed([pages(range(site.start, site.address + 1)) for site in sites])
+        return _Coverage(sites, touched, allowed)
+
+    def _rule(self, number: int) -> Rule:
+        return rule_for(self._space.arch.syscalls.names.get(number, ""))
+
+    def _matters(self, site: CallSite) -> bool:
+        return site.number is None or can_fire(self._rule(site.number), self._in_use)
+
+    def _patch(self, site: CallSite) -> Patch:
+        if site.start == site.address:
+            return self._trap(site.address)
+        start = patched_from(self._space.arch, site)
+        try:
+            built = self._pads.pad(start, Filter(site, self._test(site.number)))
+        except NotYet:
+            raise
+        except NoPad as refusal:
+            points_log.debug("no filter before %#x: %s", site.address, refusal)
+            return self._trap(site.address)
+        assert built.pad
+        return Patch(start, site.address, built.pad.patch, built.pad, built.replaces)
+
+    def _trap(self, address: int) -> Patch:
+        return Patch(address, address + len(self._space.arch.trap), self._space.arch.trap)
+
+    def _test(self, number: int | None) -> CompiledTest:
+        assert self._concerns
+        arch, rule = self._space.arch, None if number is None else self._rule(number)
+        if rule not in self._tests:
+            what = {n: self._rule(n) for n in arch.syscalls.names} if rule is None else rule
+            self._tests[rule] = compiler.compile_filter(arch, self._concerns.address, what)
+        return self._tests[rule]
+
+    def _find_crowded(self, sites: list[CallSite]) -> dict[int, bool]:
+        """A breakpoint on the call itself stops the thread there, which is all that is needed."""
+        crowded: dict[int, bool] = {}
+        for address, records in self._table.breakpoints.items():
+            index = bisect_left(sites, address, key=_ADDRESS)
+            call = sites[index].address if index < len(sites) else 0
+            patch = self._chosen.get(call)
+            if patch and max(record.span.stop for record in records) > patch.start:
+                crowded[call] = crowded.get(call, False) or address == call
+        return crowded
+
+    # Changing the process
+
+    def table_is_stale(self) -> bool:
+        return bool(self._concerns and self._concerns.differ_from(self._lists))
+
+    def write_table(self) -> None:
+        if self._concerns:
+            self._concerns.write(self._lists)
+
+    @property
+    def concerns(self) -> Concerns:
+        assert self._concerns
+        return self._concerns
+
+    # What can make them out of date
+
+    def drop(self) -> None:
+        self._coverage, self._in_use, self._chosen = None, frozenset(), {}
+        self._has_limit = None
+        if self._concerns:
+            self._concerns.forget()
+
+    def note_change(self, addresses: range) -> bool:
+        """This code may be different now. Return whether the filters must go because of that."""
+        self._code.forget(addresses)
+        sites = self._coverage.sites if self._coverage and addresses else []
+        index = bisect_left(sites, addresses.start - _PREPARING, key=_ADDRESS)
+        return index < len(sites) and sites[index].address - _PREPARING < addresses.stop
+
+    def note_new_facts(self) -> None:
+        self._has_limit = None
+
+    def miss_calls_in(self, code: range) -> bool:
+        """Whether calls from some new code would get by."""
+        if (allowed := self.allowed) and (code.stop <= allowed.start or code.start >= allowed.stop):
+            return False
+        return not self._code.is_free_of_calls(code)
+
+
+def _within_reach(
+    survey: Survey, busiest: int, tracee: Tracee
+) -> tuple[list[CallSite], range | None]:
+    """Dispatch spares one range of code, so take the one around the busiest call."""
+    if not survey.unknown:
+        return survey.sites, None
+    if not ptrace.has_dispatch(tracee.tid):
+        raise NoPad(
+            f"the code at {survey.unknown[0].start:#x} cannot be searched for system calls,"
+            " and this kernel has no syscall user dispatch for tracers"
+        )
+    low = max((each.stop for each in survey.unknown if each.start <= busiest), default=0)
+    high = min((each.start for each in survey.unknown if each.stop > busiest), default=1 << 64)
+    sites = [site for site in survey.sites if low <= site.address < high]
+    if not sites:
+        raise NoPad(f"the busiest call, at {busiest:#x}, is in code that can change at any time")
+    # The kernel goes by the address that follows the instruction.
+    length = len(tracee.arch.syscalls.instructions[0])
+    return sites, range(sites[0].address + length, sites[-1].address + length + 1)
