@@ -104,6 +104,7 @@ def test_plain_traps_do_not_read_the_mappings(hook, follow_rewrites):
         (Patch(PAGE, PAGE + 1, TRAP),),
         (),
         False,
+        (),
     )
 
 
@@ -111,5 +112,5 @@ def test_a_breakpoint_that_cannot_be_written_gets_a_guard():
     record = Record(Point(PointKind.BREAK, PAGE + 5, 1))
     regions = [Region(0, 4 * PAGE, RX, False, 0, b"")]
     layout, mechanisms = lay_out([record], regions.copy, TRAP, {PAGE + 5}, follow_rewrites=True)
-    assert layout == ((), (Guard(PAGE, 2 * PAGE, RX, PROT_EXEC),), False)
+    assert layout == ((), (Guard(PAGE, 2 * PAGE, RX, PROT_EXEC),), False, ())
     assert mechanisms == {record: "guard"}

@@ -82,6 +82,8 @@ class Child:
 
 class Server(Child):
     def __init__(self, *arguments, options=(), prefix=(), **how):
+        if disabled := os.environ.get("TRAPLINE_TEST_DISABLE"):
+            options = ["--disable", disabled, *options]
         super().__init__([*THERE, *prefix, TRAPLINE, *options, *LISTEN, *arguments], **how)
 
     def wait_until_ready(self):

@@ -55,7 +55,7 @@ def test_a_launched_program_leaves_no_orphan(serve, drive, build, random, number
         "stub.targets.linux.control.scheduler Scheduler resume_ready 80",
         "stub.targets.linux.points.accesses AccessTracker is_guard_fault 2",
         "stub.targets.linux.points.installer Installer update 40",
-        "stub.targets.linux.points.installer Installer _change_patches 8",
+        "stub.targets.linux.points.code.patches Patches make 8",
         "stub.targets.linux.inject.remote RemoteSyscalls call 12",
     ],
     ids=lambda bug: bug.split()[2],

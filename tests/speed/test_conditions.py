@@ -219,11 +219,11 @@ def test_without_pads_the_stub_tests_conditions_and_says_why(begin, options):
 
 
 @pytest.mark.parametrize("condition", ["i * 0.5 == 75", "i == $wanted"])
-def test_a_condition_that_gdb_keeps_shows_as_none_received(begin, condition):
+def test_a_condition_that_gdb_keeps_is_not_shown(begin, condition):
     gdb = begin("hot.c", 200, 1, setup=["set $wanted = 150"])
     site = set_break(gdb, f"hot if {condition}")
     assert "(i=150," in gdb("continue")
-    assert point_rows(gdb)[site]["Condition"] == "none received"
+    assert point_rows(gdb)[site]["Condition"] == "-"
 
 
 @x86_only

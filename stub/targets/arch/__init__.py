@@ -57,7 +57,7 @@ class TlsAbi(NamedTuple):
 
 
 class TrapAbi(NamedTuple):
-    """How the kernel reports traps and single steps. Ask through the methods of `Architecture`."""
+    """How the kernel reports traps, single steps and signals. `Architecture` has methods to ask."""
 
     # The trap instructions that debuggers and compilers put in programs.
     instructions: tuple[bytes, ...]
@@ -66,6 +66,8 @@ class TrapAbi(NamedTuple):
     trap_code: int = TRAP_BRKPT
     # How far past a trap instruction the PC is when the thread stops.
     pc_advance: int = 0
+    # A signal handler begins with its `ucontext_t` so far above the stack pointer, if it has one.
+    context_at: int | None = None
 
 
 class Linkage(NamedTuple):
@@ -121,8 +123,6 @@ class Architecture:
     byte_order: Literal["little", "big"] = "little"
     # The bytes below the stack pointer that a function may use without moving it.
     red_zone: int = 0
-    # A signal handler begins with its `ucontext_t` so far above the stack pointer, if it has one.
-    signal_context_at: int | None = None
     # The flags in /proc/PID/smaps that `mprotect` clears unless it is given these bits.
     extra_rights: tuple[tuple[bytes, int], ...] = ()
     # Removes what the kernel's single step has left where the program could see it. Call it after

@@ -1,7 +1,7 @@
 """The Target protocol for live processes, with every optional ability."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 
 from stub.diagnostics import say
@@ -24,6 +24,21 @@ from stub.targets.linux.tracee import State
 from stub.targets.linux.tracing.collector import LinuxTracing
 
 
+class _Switches:
+    def __init__(self, options: Options, processes: Mapping[int, LinuxProcess]) -> None:
+        self._options = options
+        self._processes = processes
+
+    @property
+    def disabled(self) -> frozenset[str]:
+        return self._options.disabled
+
+    def disable(self, names: frozenset[str]) -> None:
+        self._options.disable(names)
+        for points in {process.space_points for process in self._processes.values()}:
+            points.use_options()
+
+
 class LinuxTarget:
     """All calls must come from the thread that created it, and before any other is started."""
 
@@ -33,20 +48,19 @@ class LinuxTarget:
         host_architecture()  # This refuses an unsupported CPU before anything is started.
         self.policy = Policy()
         self.running = self.starting = self.timing = self.patching = self.os_info = self
-        self.switches, self._options = self, options
         self._launcher = launching.Launcher(options.program_output_fd, options.terminal_owner)
         self._inferiors = Inferiors(options, self.policy)
         self._scheduler = Scheduler(self._inferiors, self.policy)
         self._control = run_control.RunControl(self._inferiors, self._scheduler, self.policy)
         self.tracing = LinuxTracing(self._inferiors, self._scheduler)
         self.processes: Mapping[int, LinuxProcess] = self._inferiors.processes
+        self.switches = _Switches(options, self.processes)
         self.threads = self._inferiors.matching
         self.wakeup_fd = self._inferiors.tracer.wakeup_fd
         self.interrupt = self._control.interrupt
         self.advance = self._control.advance
         self.next_stop = self._control.next_stop
         self.standing_stops = self._control.standing_stops
-        self.ended_unheard = self._inferiors.reports.ended_processes
         self.forget_endings = self._inferiors.reports.forget_endings
         self.forget_client()
 
@@ -111,14 +125,8 @@ class LinuxTarget:
         for thread in self.threads(pattern):
             thread.report_clone, thread.report_exit = report_clone, report_exit
 
-    @property
-    def disabled(self) -> frozenset[str]:
-        return self._options.disabled
-
-    def disable(self, names: frozenset[str]) -> None:
-        self._options.disable(names)
-        for points in {process.space_points for process in self.processes.values()}:
-            points.use_options()
+    def ended_unheard(self) -> Collection[int]:
+        return self._inferiors.reports.ended_processes()
 
     def has_news_to_come(self) -> bool:
         return bool(self.processes) or self._inferiors.reports.has_endings

@@ -42,7 +42,8 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
         sp=named["sp"],
         expedited=file.features[0].registers,
         trap=_TRAPS[0],
-        trap_abi=TrapAbi(_TRAPS, (TRAP_TRACE, SI_USER)),  # SI_USER after a system call
+        # A step ends with SI_USER after a system call.
+        trap_abi=TrapAbi(_TRAPS, (TRAP_TRACE, SI_USER), context_at=128),
         syscalls=SyscallAbi(
             instructions=(_SVC_0,),
             number=named["x8"],
@@ -60,7 +61,6 @@ def architecture(extensions: Extensions, break_slots: int, watch_slots: int) -> 
         ),
         triggers=debug_registers.trigger_model(break_slots, watch_slots),
         instructions=Aarch64Instructions("z" if extensions.sve else "v", _zeroed_block_size),
-        signal_context_at=128,
         pad_backend=_pad_backend,
         extra_rights=((b"bt", _PROT_BTI),),
     )

@@ -48,7 +48,8 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
         sp=named["sp"],
         expedited=file.features[0].registers,
         trap=C_EBREAK,
-        trap_abi=TrapAbi((C_EBREAK, EBREAK), step_codes=()),  # the kernel has no single step
+        # The kernel has no single step.
+        trap_abi=TrapAbi((C_EBREAK, EBREAK), step_codes=(), context_at=128),
         syscalls=SyscallAbi(
             instructions=(ECALL,),
             number=named["a7"],
@@ -73,7 +74,6 @@ def architecture(floating_point: bool, vector_size: int) -> Architecture:
             stops_before_access=True,
         ),
         instructions=instructions.RiscvInstructions(),
-        signal_context_at=128,
         pad_backend=_pad_backend,
     )
 

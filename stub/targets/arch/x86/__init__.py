@@ -51,7 +51,7 @@ def architecture(word_size: int, layout: xsave.XsaveLayout | None) -> Architectu
         sp=sp,
         expedited=registers.registers[: registers.registers.index(flags) + 1],
         trap=_INT3,
-        trap_abi=_TRAP_ABI,
+        trap_abi=_TRAP_ABI._replace(context_at=8 if long_mode else None),
         syscalls=abi.syscalls(long_mode, named),
         linkage=abi.linkage(word_size, named),
         tls=abi.tls(word_size, named),
@@ -59,7 +59,6 @@ def architecture(word_size: int, layout: xsave.XsaveLayout | None) -> Architectu
         instructions=instructions.X86Instructions(word_size, layout),
         pad_backend=partial(_pad_backend, long_mode),
         red_zone=128 if long_mode else 0,
-        signal_context_at=8 if long_mode else None,
         hide_step=partial(abi.hide_trap_flag, flags, sp),
     )
 

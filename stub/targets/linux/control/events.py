@@ -11,7 +11,13 @@ from stub.targets.api.requests import PointKind, Policy
 from stub.targets.api.stops import BreakpointHit, Signalled, Stop, SyscallReached, ThreadCreated
 from stub.targets.arch.triggers import Trigger
 from stub.targets.linux.control.classifier import Observation, Reason, classify
-from stub.targets.linux.control.hits import Defer, on_breakpoint, on_hits, on_step
+from stub.targets.linux.control.hits import (
+    Defer,
+    after_others_changes,
+    on_breakpoint,
+    on_hits,
+    on_step,
+)
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.kernel import ptrace, siginfo
@@ -53,7 +59,11 @@ class Events:
             seen = _observe_signal(thread, status.value)
         else:
             seen = Observation(tracee.state, status.value)
-        return self._handlers[classify(seen, tracee.plan, tracee.arch, thread.points)](thread, seen)
+        reason = classify(seen, tracee.plan, tracee.arch, thread.points)
+        stops = self._handlers[reason](thread, seen)
+        if stops and isinstance(stops[0], BreakpointHit):
+            return after_others_changes(self._defer, thread, stops)
+        return stops
 
     def _on_birth(self, thread: LinuxThread, _: Observation) -> list[Stop]:
         thread.tracee.set_options()
@@ -85,9 +95,9 @@ class Events:
         stops = _overtaken_hits(thread)
         if signals.reclaim(seen.info):
             return stops
-        if siginfo.is_from_timer(seen.info) and not tracee.may_be_leaving_call():
-            tracee.handlers.note_timer(seen.pc, tracee.registers.sp, tracee.clock.held)
         if seen.number in self._policy.passed_signals and not thread.has_step_request():
+            if siginfo.is_from_timer(seen.info) and not tracee.may_be_leaving_call():
+                tracee.handlers.note_timer(seen.pc, tracee.registers.sp, tracee.clock.held)
             signals.deliver(seen.number)
             return stops
         return [*stops, Signalled(thread.id, seen.number)]

@@ -54,6 +54,18 @@ def on_earlier_changes(defer: Defer, thread: LinuxThread) -> list[Stop]:
     return stops
 
 
+def after_others_changes(defer: Defer, thread: LinuxThread, stops: list[Stop]) -> list[Stop]:
+    """Filtered calls have not been compared, so a change may have come first and gone unnoticed."""
+    points = thread.process.space_points
+    if not points.may_have_missed_change():
+        return stops
+    points.space.stop_user_code()
+    if points.space.tracer.statuses:
+        defer(thread, lambda _: after_others_changes(defer, thread, stops))
+        return []
+    return on_hits(thread, thread.points.missed_hits()) + stops
+
+
 def _watch_stops(thread: LinuxThread, hits: list[Hit]) -> list[Stop]:
     addresses = {hit.record: hit.address for hit in reversed(hits) if hit.record.inserted}
     named: list[WatchHit] = []

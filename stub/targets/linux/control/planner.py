@@ -10,8 +10,9 @@ _SIGTRAP = bit(SIGTRAP)
 _CONTINUE, _TO_SYSCALL, _FINISH = map(Plan, (Mode.CONTINUE, Mode.TO_SYSCALL, Mode.FINISH_SYSCALL))
 # The call was cut short for our sake, so no signal may come between the thread and its new entry.
 _REENTER = Plan(Mode.ENTER_SYSCALL, blocks=ASYNCHRONOUS, unblocks=EVERY_SIGNAL, delivers=False)
-# A system call ends the respite, so the program never sees the mask.
-_RESPITE = Plan(Mode.TO_SYSCALL, blocks=ASYNCHRONOUS, delivers=False)
+# The kernel queues again a signal that we hand to a thread which blocks it. A system call ends
+# the respite, so the program never sees the mask.
+_RESPITE = Plan(Mode.TO_SYSCALL, blocks=ASYNCHRONOUS)
 
 
 class Step(NamedTuple):
@@ -50,7 +51,7 @@ def plan_resume(situation: Situation) -> Plan:
     if situation.reenters:
         return _REENTER
     if situation.has_respite:
-        return _RESPITE if step is None else _plan_step(step, holds_signals=True)
+        return _RESPITE if step is None else _plan_step(step, True)._replace(delivers=True)
     if step is None and not situation.follows_syscalls:
         if situation.is_filtered:
             return Plan(Mode.FILTERED, allowed_calls=situation.allowed_calls)

@@ -46,10 +46,8 @@ class Blame:
         in_turn, shared = small[next(self._turns) % len(small)], self._in_shared_memory()
         return [record.span for record in small if record is in_turn or record in shared]
 
-    def suspects_others(self) -> bool:
-        """This may be asked while threads run, whose own change may be on its way to us."""
-        small = (r for r in self._table.watches if r.point.length <= _COMPARED_AT_EVERY_CALL)
-        return any(self._watches.have_changed(record.span) for record in small)
+    def small_watches(self) -> list[range]:
+        return [r.span for r in self._table.watches if r.point.length <= _COMPARED_AT_EVERY_CALL]
 
     def unexplained(
         self, tracee: Tracee, spans: list[range], only_exact: bool = False

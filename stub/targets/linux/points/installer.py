@@ -152,6 +152,10 @@ class Installer:
         self.is_stale = False
         return True
 
+    def compares(self) -> bool:
+        """Whether watched memory is compared, to find the writes that raise no fault or trigger."""
+        return bool(self.table.watches and (self.options.kernel_writes or self.layout.guards))
+
     def _pad_for(self, record: Record) -> pads.Built:
         address = record.point.address
         if not self.options.pads:

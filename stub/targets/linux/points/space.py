@@ -61,10 +61,14 @@ class SpacePoints:
         self.table.use_options(self.options)
         self.installer.note_new_options()
 
+    def may_have_missed_change(self) -> bool:
+        """Filters let most calls by, and with them the comparing that finds others' writes."""
+        is_wanted = self.installer.filtering.is_on and self.installer.compares()
+        return is_wanted and any(map(self.watches.have_changed, self._blame.small_watches()))
+
     def look_at_watches(self) -> None:
-        """Filters let most calls by uncompared. If someone else has written, follow them again."""
-        if self.installer.filtering.is_on and self._blame.suspects_others():
-            self.installer.filtering.drop()
+        if self.may_have_missed_change():
+            self.installer.filtering.drop()  # The next call is then followed, and finds the change.
 
     def before_run(self) -> None:
         filtering = self.installer.filtering
@@ -112,6 +116,8 @@ class SpacePoints:
 
     def _note_layout(self) -> None:
         self._blame.forget()
+        if self.table.watches:  # If there are thousands, no call of the program's waits for them.
+            self.space.regions_under_points()
         if not self.monitor.sees_calls:
             self.installer.guards.hazards.forget()
         needs = self._needs()

@@ -283,6 +283,10 @@ class ThreadPoints:
     def earlier_hits(self) -> list[Hit]:
         return self._blame.on_others(self.earlier_changes())
 
+    def missed_hits(self) -> list[Hit]:
+        blame = self._blame
+        return blame.on_others(blame.unexplained(self.tracee, blame.small_watches()))
+
     def is_supervised(self) -> bool:
         """Whether the thread must be stepped, with a look at each instruction before it runs."""
         return self._installer.exposed or self.accesses.decoded_steps > 0

@@ -81,7 +81,7 @@ class BackgroundUsers:
     def _telling_paths(self) -> set[bytes]:
         if self._paths is None:
             paths = self._space.descriptors.paths(self._space.live_tid())
-            paths.update((region.start, region.path) for region in self._space.actual_regions())
+            paths.update((region.start, region.path) for region in self._space.regions())
             self._places = {place for place, path in paths.items() if is_telling(path)}
             self._paths = {paths[place] for place in self._places}
         return self._paths

@@ -159,7 +159,7 @@ class Tracee:
 
     def note_handler_entry(self) -> None:
         """The frame shows the thread's alternate stack, even one that is now disarmed."""
-        sp, offset, stack = self.registers.sp, self.arch.signal_context_at, None
+        sp, offset, stack = self.registers.sp, self.arch.trap_abi.context_at, None
         if offset is not None:
             _flags, _link, start, _mode, size = self.read_words(sp + offset, 5)
             stack = span(start, size)

@@ -90,14 +90,9 @@ class SyscallTracker:
         if call.name not in ("restart_syscall", ""):
             self._interrupted = call
 
-    def _compares(self) -> bool:
-        installer = self._installer
-        is_wanted = installer.options.kernel_writes or installer.layout.guards
-        return bool(installer.table.watches and is_wanted)
-
     def earlier_changes(self) -> list[range]:
         """At a call's entry, find the changes that are there already, and so are not its doing."""
-        if not (self._flight and self._compares()):
+        if not (self._flight and self._installer.compares()):
             return []
         self._suspected = self._suspected or self._blame.due_for_comparing()
         return self._blame.unexplained(self._tracee, self._written(self._flight) + self._suspected)
@@ -130,7 +125,7 @@ class SyscallTracker:
         if self._met_guard_after_sleep(flight) or self._was_crowded_out(flight.call):
             tracee.set_syscall_result(-ERESTARTNOINTR)
             self._installer.space.tracer.interrupt(tracee)
-        if self._compares():
+        if self._installer.compares():
             spans = self._written(flight) + mapped
             if flight.footprint.is_exact:
                 changed = list(filter(self._watches.have_changed, spans))

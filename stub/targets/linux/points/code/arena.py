@@ -9,7 +9,7 @@ from stub.targets.formats.maps import Region
 from stub.targets.linux.inject.remote import MAP_FIXED_NOREPLACE, RemoteSyscalls
 from stub.targets.spans import common, pages, span
 
-_LOWEST = 1 << 16
+_LOWEST, _FAR = 1 << 16, 1 << 24
 _ROOM_FOR_STACK = 1 << 30
 # We leave the first amount if we can. A heap that meets a pad makes malloc turn to mmap.
 _ROOM_FOR_HEAP = (1 << 30, 1 << 26)
@@ -33,7 +33,7 @@ class Arena:
         """Map `room` bytes if they are free, for the pads that will follow this one."""
         remote.space.mappings_changed_elsewhere()
         for gap in free_gaps(remote.space.regions(), site.covered.start):
-            if address := _nearest_with_room(site, gap, room):
+            if address := _address_for(site, gap, room):
                 fresh = common(gap, pages(span(address, max(site.size, room))))
                 rights = mmap.PROT_READ | mmap.PROT_EXEC
                 remote.map_anonymous(fresh.start, len(fresh), rights, MAP_FIXED_NOREPLACE)
@@ -64,13 +64,17 @@ class Arena:
         return mapped
 
 
-def _nearest_with_room(site: Site, gap: range, room: int) -> int | None:
-    """Pages for many pads go at the near end of a gap, so that they are in reach of many sites."""
-    if room and gap.stop <= site.covered.start:
-        near_end = range(max(gap.start, gap.stop - room), gap.stop)
-        if address := next(site.addresses(near_end), None):
-            return address
-    return next(site.addresses(gap), None)
+def _address_for(site: Site, gap: range, room: int) -> int | None:
+    """Pages for many pads must be in reach of many sites, so they do not go at the very limit.
+
+    Given the reach, they still keep away from where the kernel puts the program's next mapping.
+    """
+    lowest = next(site.addresses(gap), None)
+    if lowest and room and gap.stop <= site.covered.start:
+        is_far = gap.stop - lowest > _FAR
+        start = (lowest + gap.stop) // 2 if is_far else max(lowest, gap.stop - room)
+        return next(site.addresses(range(start, gap.stop)), lowest)
+    return lowest
 
 
 def free_gaps(regions: Sequence[Region], site: int) -> Iterator[range]:
