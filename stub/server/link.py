@@ -30,6 +30,8 @@ _READ_SIZE = 1 << 16
 _SILENCE = (errno.ETIMEDOUT, errno.EHOSTUNREACH, errno.ENETUNREACH)
 # The time between samples grows as a run goes on, so each covers about the same share of it.
 _FIRST_SAMPLE_SECONDS, _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS = 0.01, 1.05, 1.0
+# On a slow machine they are further apart, so that they take only this share of a CPU.
+_SAMPLING_SHARE = 0.02
 
 
 async def wait_for_any(readable: Iterable[int | None], writable: int | None = None) -> None:
@@ -56,10 +58,13 @@ async def wait_while_sampling(target: Target, readable: Sequence[int | None]) ->
     """Like `wait_for_any`, and use the idle time to see what running threads wait for."""
     delay = _FIRST_SAMPLE_SECONDS
     while True:
+        began = time.process_time()
         with trio.move_on_after(delay):
             return await wait_for_any(readable)
         running = target.timing and target.timing.sample_waits()
-        delay = min(delay * _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS) if running else math.inf
+        affordable = (time.process_time() - began) / _SAMPLING_SHARE
+        delay = max(min(delay * _SAMPLE_GROWTH, _LAST_SAMPLE_SECONDS), affordable)
+        delay = delay if running else math.inf
 
 
 class Link:

@@ -10,6 +10,8 @@ from tests.rig.machine import CC
 from tests.rig.tools import I386, x86_only
 
 WATCH_BYTE = "watch -l watched->bytes[100]"
+# Only a call that is followed is compared. tests/filters has what happens otherwise.
+FOLLOWED = ("--disable", "filters")
 
 
 @x86_only
@@ -47,7 +49,7 @@ def test_addresses_that_are_in_no_general_register(launch, variant, command, com
     ],
 )
 def test_a_change_is_reported_as_what_it_is(launch, variant, command, words):
-    gdb = launch("blame", variant)
+    gdb = launch("blame", variant, options=FOLLOWED if variant == "io_uring" else ())
     gdb(command)
     text = gdb("continue")
     assert "New value" in text
@@ -66,7 +68,7 @@ def test_a_change_is_reported_as_what_it_is(launch, variant, command, words):
     [("proc-mem", WATCH), ("proc-mem stores-again", WATCH), ("shared sleeper", WATCH_BYTE)],
 )
 def test_a_write_by_another_process_is_found_and_blamed_on_it(launch, variant, command):
-    gdb = launch("blame", f"{variant} plain-calls")
+    gdb = launch("blame", f"{variant} plain-calls", options=FOLLOWED)
     text = gdb(command, "continue")
     assert "New value" in text
     assert notices(text, "another process")

@@ -19,7 +19,6 @@ MODES = {
     "no-perf": {"options": ["--disable", "perf"]},
     "no-hardware": {"options": ["--disable", "hardware"]},
     "traps-only": {"options": ["--disable", "hardware", "--disable", "pads"]},
-    "no-filters": {"options": ["--disable", "filters"]},
     "filtered": {"options": ["--disable", "following"]},
     "filtered-no-hardware": {"options": ["--disable", "following,hardware"]},
     "no-kernel-writes": {"options": ["--disable", "kernel-writes"]},
@@ -28,6 +27,7 @@ MODES = {
     "user-no-hardware": {"prefix": _AS_USER, "options": ["--disable", "hardware"]},
 }
 EVERY_MECHANISM = ("default", "no-perf", "no-hardware", "user", "user-no-hardware")
+EVERY_MECHANISM += ("filtered", "filtered-no-hardware")
 
 
 def case(*values, mode="default"):
@@ -111,3 +111,8 @@ def point_row(gdb, expression):
         r for r in rows if r[1:2] == [hex(address)]
     ]
     return Row(kind, int(length), mechanism, int(hits), why.strip())
+
+
+def stops_of(gdb):
+    """How often all of the points in `monitor points` have stopped a thread."""
+    return sum(int(re.split(r"  +", row)[5]) for row in gdb("monitor points").splitlines()[1:])

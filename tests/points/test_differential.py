@@ -11,7 +11,7 @@ from tests.points.helpers import EVERY_MECHANISM, finish, insert, stops_until_do
 from tests.rig.machine import compile_program
 from tests.rig.processes import Gdb
 
-SEEDS = range(int(os.environ.get("TRAPLINE_TEST_SEEDS", "5")))
+SEEDS = range(int(os.environ.get("TRAPLINE_TEST_SEEDS", "7")))
 seeded = pytest.mark.parametrize(
     ("seed", "mode"), [(seed, EVERY_MECHANISM[seed % len(EVERY_MECHANISM)]) for seed in SEEDS]
 )

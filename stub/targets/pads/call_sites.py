@@ -59,16 +59,22 @@ def candidates(arch: Architecture, read: Reader, code: range) -> Iterator[int]:
 
 
 def find_calls(
-    arch: Architecture, read: Reader, code: range, functions: Callable[[], Functions]
+    arch: Architecture, read: Reader, code: range, functions: Callable[[], Functions], may_hop: bool
 ) -> Findings:
-    """`functions` is called only if it is needed, which for most libraries it is not."""
+    """`functions` is called only if it is needed, which for most libraries it is not.
+
+    `may_hop` allows a short jump to the padding before the instructions.
+    """
     found = sorted(candidates(arch, read, code))
     if not found:
         return Findings([], [])
     search = _Search(arch, read, code, functions())
     for address in found:
         search.examine(address)
-    return search.findings
+    sites, doubts = search.findings
+    if not may_hop:
+        sites = [CallSite(s.address, s.number, s.address) if s.uses_padding else s for s in sites]
+    return Findings(sites, doubts)
 
 
 class _Search:
@@ -206,7 +212,8 @@ class _Body:
         """Return the instructions that always run before this one, nearest first."""
         run = []
         while index and self.lines[index].address not in self._landings:
-            if self.lines[index - 1].role not in STRAIGHT or self.dead_padding_before(index):
+            # Padding leads to a place where a function may begin.
+            if (role := self.lines[index - 1].role) not in STRAIGHT or role is Role.PADDING:
                 break
             index -= 1
             run.append(self.lines[index])

@@ -63,6 +63,7 @@ def architecture(word_size: int, layout: xsave.XsaveLayout | None) -> Architectu
     )
 
 
+@cache
 def _pad_backend(long_mode: bool) -> Backend:
     from stub.targets.arch.x86.pads import AMD64, I386
 

@@ -8,15 +8,17 @@ from functools import partial
 from signal import SIGSEGV, SIGTRAP
 
 from stub.targets.api.requests import PointKind, Policy
-from stub.targets.api.stops import BreakpointHit, Signalled, Stop, SyscallReached, ThreadCreated
+from stub.targets.api.stops import BreakpointHit, Signalled, Stop, ThreadCreated
 from stub.targets.arch.triggers import Trigger
 from stub.targets.linux.control.classifier import Observation, Reason, classify
 from stub.targets.linux.control.hits import (
     Defer,
     after_others_changes,
+    caught_call,
     on_breakpoint,
     on_hits,
     on_step,
+    on_syscall_entry,
 )
 from stub.targets.linux.control.thread import LinuxThread
 from stub.targets.linux.inject.confinement import CallFailed
@@ -132,21 +134,14 @@ class Events:
 
 
 def _on_syscall_entry(thread: LinuxThread, _: Observation) -> list[Stop]:
-    thread.points.note_syscall_entry()
-    thread.points.charge_to(thread.process.space_points.neediest, Cause.CALL)
-    return _caught(thread, entering=True) if thread.restarts.on_entry() else []
+    return on_syscall_entry(thread)
 
 
 def _on_syscall_return(thread: LinuxThread, will_restart: bool) -> list[Stop]:
-    hits, caught = thread.points.syscall.hits(), _caught(thread, entering=False)
+    hits, caught = thread.points.syscall.hits(), caught_call(thread, entering=False)
     if will_restart:
         return on_hits(thread, hits) + ([] if thread.restarts.on_restart() else caught)
     return on_hits(thread, hits) + caught if caught else on_step(thread, hits)
-
-
-def _caught(thread: LinuxThread, entering: bool) -> list[Stop]:
-    wanted, number = thread.process.caught_syscalls, thread.tracee.syscall.current.number
-    return [SyscallReached(thread.id, number, entering)] if wanted and number in wanted else []
 
 
 def _on_handler_entry(thread: LinuxThread, _: Observation) -> list[Stop]:
@@ -195,18 +190,18 @@ def _on_trap(thread: LinuxThread, seen: Observation) -> list[Stop]:
     _rewind_to_trap(thread, seen)
     _repair(thread, seen)
     if thread.points.is_at_covered_call():
-        return _enter_covered_call(thread, seen)
+        return _enter_covered_call(thread)
     return on_breakpoint(thread)
 
 
-def _enter_covered_call(thread: LinuxThread, seen: Observation) -> list[Stop]:
+def _enter_covered_call(thread: LinuxThread) -> list[Stop]:
     points = thread.process.space_points
     try:
         points.injector.enter_covered_call(thread.tracee)
     except CallFailed as error:
         points.installer.filtering.drop(str(error))
         return []
-    return _on_syscall_entry(thread, seen)
+    return on_syscall_entry(thread)
 
 
 def _on_dispatched_call(thread: LinuxThread, seen: Observation) -> list[Stop]:
@@ -215,6 +210,7 @@ def _on_dispatched_call(thread: LinuxThread, seen: Observation) -> list[Stop]:
     tracee.registers.set_pc(seen.pc - len(tracee.arch.syscalls.instructions[0]))
     _repair(thread, seen)
     thread.points.pass_breakpoint_again()
+    thread.process.space_points.installer.filtering.note_dispatched()
     return []
 
 

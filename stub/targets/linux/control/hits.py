@@ -1,11 +1,19 @@
-"""Which stops follow when a thread reaches a breakpoint, touches watched memory or ends a step."""
+"""Which stops follow when a thread reaches a point or a system call, or ends a step."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from stub.targets.api.stops import BreakpointHit, Stepped, Stop, WatchHit, WatchpointHit
+from stub.targets.api.stops import (
+    BreakpointHit,
+    Stepped,
+    Stop,
+    SyscallReached,
+    WatchHit,
+    WatchpointHit,
+)
 from stub.targets.arch.triggers import Trigger, TriggerKind
 from stub.targets.linux.control.thread import LinuxThread
+from stub.targets.linux.points.costs import Cause
 from stub.targets.linux.points.watches import Hit
 from stub.targets.linux.tracee import State
 
@@ -39,6 +47,17 @@ def on_hits(thread: LinuxThread, hits: list[Hit], fired: Sequence[Trigger] = ())
             hits = hits + thread.points.trigger_hits(trigger)
     stops = _watch_stops(thread, hits) if hits else []
     return stops + on_breakpoint(thread) if at_breakpoint else stops
+
+
+def on_syscall_entry(thread: LinuxThread) -> list[Stop]:
+    thread.points.note_syscall_entry()
+    thread.points.charge_to(thread.process.space_points.neediest, Cause.CALL)
+    return caught_call(thread, entering=True) if thread.restarts.on_entry() else []
+
+
+def caught_call(thread: LinuxThread, entering: bool) -> list[Stop]:
+    wanted, number = thread.process.caught_syscalls, thread.tracee.syscall.current.number
+    return [SyscallReached(thread.id, number, entering)] if wanted and number in wanted else []
 
 
 def on_earlier_changes(defer: Defer, thread: LinuxThread) -> list[Stop]:

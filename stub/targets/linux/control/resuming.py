@@ -60,6 +60,10 @@ def _resume(thread: LinuxThread, asked_to_step: bool, defer: hits.Defer) -> None
     monitor, supervised = process.space_points.monitor, points.is_supervised()
     sees_calls = monitor.sees_calls
     try:
+        may_go_on = not (asked_to_step or process.caught_syscalls)
+        if thread.restarts.unfinished and thread.restarts.enter_rest(may_go_on):
+            defer(thread, hits.on_syscall_entry)
+            return
         if supervised and _hits_ahead(thread, defer):
             return
         if (supervised or (sees_calls and tracee.state is _ENTRY)) and points.earlier_changes():
@@ -100,7 +104,8 @@ def _situation(thread: LinuxThread, steps: bool, sees_calls: bool) -> Situation:
             return Situation(state, reenters=True)
     if tracee.handlers.respite_ends and _has_respite(tracee):
         return Situation(state, _next_step(thread) if steps else None, has_respite=True)
-    follows = bool(thread.restarts.is_timing or thread.process.caught_syscalls)
+    restarts = thread.restarts
+    follows = bool(restarts.is_timing or restarts.unfinished or thread.process.caught_syscalls)
     filtering = thread.process.space_points.installer.filtering
     if filtering.is_on and not (steps or follows) and filtering.lets_run(tracee):
         return Situation(state, is_filtered=True, allowed_calls=filtering.allowed_calls)

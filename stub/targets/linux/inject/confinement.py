@@ -119,6 +119,11 @@ class Confinement:
     def allows_calls(self, tracee: Tracee) -> bool:
         return not self._verdict(tracee).refusal
 
+    def is_unfiltered(self, tracee: Tracee) -> bool:
+        """Whether the thread can make a call that is not its own with nothing lifted."""
+        has_filter, dispatch, _ = self._verdict(tracee)
+        return not (has_filter or dispatch.mode)
+
     def refusal_among(self, tracees: Collection[Tracee]) -> str:
         """Say why some thread may make no calls. At least one must be stopped."""
         stopped = [each for each in tracees if each.state.is_stopped]

@@ -102,6 +102,7 @@ class Injector:
         remote.reach_event_stop()
         tracee.registers.restore_general(saved)
         tracee.syscall.rewind(call)
+        tracee.syscall.end_extra_call()
         return True
 
     def enter_covered_call(self, tracee: Tracee) -> None:
@@ -110,14 +111,24 @@ class Injector:
         code = next(filter(ahead.startswith, tracee.arch.syscalls.instructions))
         if ptrace.get_dispatch(tracee.tid).mode:
             raise CallFailed("the program uses syscall user dispatch")
-        pc, after = self._find_instruction(tracee, code), registers.pc + len(code)
-        mask = ptrace.get_sigmask(tracee.tid)
+        after = registers.pc + len(code)
+        registers.set_pc(self._find_instruction(tracee, code))
+        self._run_to_entry(tracee, after)
+
+    def enter_extra_call(self, tracee: Tracee, call: Call) -> None:
+        """Take a thread that has just left a call into another, which ends at the same place."""
+        saved = tracee.registers.save_general()
+        tracee.syscall.aim(self.remote(tracee).instruction(), call)
+        tracee.syscall.begin_extra_call(saved)
+        self._run_to_entry(tracee, call.pc)
+
+    def _run_to_entry(self, tracee: Tracee, returns_to: int) -> None:
+        """The thread stands at a borrowed instruction, which nothing else is to see."""
+        arch, mask = tracee.arch, ptrace.get_sigmask(tracee.tid)
         ptrace.set_sigmask(tracee.tid, mask | siginfo.ASYNCHRONOUS)
-        registers.set_pc(pc)
         self.remote(tracee).run_until(ptrace.Event.SYSCALL)
         ptrace.set_sigmask(tracee.tid, mask)
-        arch = tracee.arch
-        registers.write_through(arch.pc, after.to_bytes(arch.pc.size, arch.byte_order))
+        tracee.registers.write_through(arch.pc, returns_to.to_bytes(arch.pc.size, arch.byte_order))
 
     @contextmanager
     def small_buffer(self, tracee: Tracee, size: int) -> Iterator[tuple[RemoteSyscalls, int]]:

@@ -43,6 +43,11 @@ def descriptor_path(tid: int, descriptor: int) -> bytes | None:
         return b""
 
 
+def descriptor_flags(tid: int, descriptor: int) -> int:
+    """Raise TargetError if the kernel will not tell us."""
+    return int(read(tid, f"fdinfo/{descriptor % (1 << 32)}").split()[3], 8)
+
+
 def status(tid: int) -> dict[bytes, bytes]:
     rows = (line.partition(b":") for line in read(tid, "status").split(b"\n"))
     return {name: value.strip() for name, _, value in rows}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import procfs, ptrace
-from stub.targets.linux.syscalls import timeouts
+from stub.targets.linux.syscalls import timeouts, transfers
 from stub.targets.linux.tracee import NO_CALL, Call, Mode, State, Tracee
 from stub.targets.linux.tracee.syscall import ERESTARTNOHAND, ERESTARTSYS
 
@@ -47,6 +47,17 @@ class Restarts:
         # Whether the thread slept in a call when we last stopped it, and has not run since.
         self.was_asleep = False
         self._resumes_call = False
+        self.unfinished: transfers.Unfinished | None = None
+
+    def enter_rest(self, may_go_on: bool) -> bool:
+        """Call this before a resume while there is an `unfinished` transfer, to go on with that."""
+        tracee, unfinished = self._tracee, self.unfinished
+        if not unfinished or tracee.syscall.before_extra_call:
+            return False
+        may_go_on = may_go_on and not (tracee.signals.is_owed_any() or tracee.signals.in_group_stop)
+        if not (may_go_on and transfers.begin_rest(self._injector, tracee, unfinished)):
+            self.unfinished = None
+        return self.unfinished is not None
 
     def on_resume(self, mode: Mode) -> None:
         self.was_asleep = False
@@ -63,7 +74,16 @@ class Restarts:
     def on_interrupt(self) -> None:
         self.restart_if_failed()
         self._time_terminal_read()
-        self.was_asleep = self._tracee.was_cut_short()
+        tracee = self._tracee
+        self.was_asleep = tracee.was_cut_short()
+        if tracee.interrupted and not (self.was_asleep or self.unfinished):
+            self.unfinished = transfers.find_unfinished(tracee, self._call_just_left())
+
+    def _call_just_left(self) -> Call:
+        tracee = self._tracee
+        if tracee.arch.syscalls.rewinds_before_stop:
+            return tracee.syscall.before_interrupt
+        return tracee.syscall.in_progress() if (tracee.syscall_result() or 0) > 0 else NO_CALL
 
     def on_entry(self) -> bool:
         """Return whether the call is a new one, and not just the rest of one that we cut short."""
@@ -89,6 +109,11 @@ class Restarts:
     def on_exit(self) -> bool:
         """Return whether the call will be made again."""
         tracee, wait = self._tracee, self._wait
+        if self.unfinished and tracee.syscall.before_extra_call:
+            self.unfinished, self._wait = transfers.end_rest(tracee, self.unfinished), None
+            return False
+        if tracee.interrupted:
+            self.unfinished = transfers.find_unfinished(tracee, tracee.syscall.current)
         result = tracee.syscall_result()
         if result is not None and result >= 0 and tracee.state is _EXIT:
             self._wait, self.is_timing = None, False

@@ -109,13 +109,18 @@ def _of_socket(injector: Injector, tracee: Tracee, call: Call) -> Timeout | None
 
 
 def _socket_seconds(injector: Injector, tracee: Tracee, descriptor: int, option: int) -> float:
-    word, memory = tracee.arch.word_size, injector.space.memory
     try:
-        with injector.small_buffer(tracee, 3 * word) as (remote, value):
-            length = value + 2 * word
-            memory.write(length, (2 * word).to_bytes(4, tracee.arch.byte_order))
-            remote.call("getsockopt", descriptor, socket.SOL_SOCKET, option, value, length)
-            seconds, microseconds = tracee.read_words(value, 2)
+        seconds, microseconds = socket_option(injector, tracee, descriptor, option)
     except CallFailed:  # It is no socket.
         return 0
     return seconds + microseconds / 1e6
+
+
+def socket_option(injector: Injector, tracee: Tracee, descriptor: int, option: int) -> list[int]:
+    """Return the first two words of the option's value."""
+    word, memory = tracee.arch.word_size, injector.space.memory
+    with injector.small_buffer(tracee, 3 * word) as (remote, value):
+        length = value + 2 * word
+        memory.write(length, (2 * word).to_bytes(4, tracee.arch.byte_order))
+        remote.call("getsockopt", descriptor, socket.SOL_SOCKET, option, value, length)
+        return tracee.read_words(value, 2)

@@ -56,6 +56,8 @@ class Syscall:
         self.before_interrupt = NO_CALL
         # The thread must make its interrupted call again before it is given any signal.
         self.must_reenter = False
+        # While it is in a call that the program did not make, these are the program's registers.
+        self.before_extra_call: bytearray | None = None
 
     def abi_of(self, call: Call) -> SyscallAbi:
         return (call.is_compat and self._abi.compat) or self._abi
@@ -95,6 +97,14 @@ class Syscall:
 
     def require_reentry(self, required: bool = True) -> None:
         self.must_reenter = required
+
+    def begin_extra_call(self, saved: bytearray) -> None:
+        self.before_extra_call = saved
+
+    def end_extra_call(self) -> None:
+        if self.before_extra_call:
+            self._registers.restore_general(self.before_extra_call)
+            self.before_extra_call = None
 
     def dispatch_outside(self, allowed: range) -> None:
         """Until `end_dispatch`, a call from other code raises SIGSYS, and is not made."""

@@ -11,19 +11,23 @@ _NUMBER, _ARGUMENTS = 17, range(10, 16)
 _NOPS = (0x0001, 0x00000013)
 # These patterns are for `addi a7, zero, N` and `c.li a7, N`, where N is not negative.
 _LI, _C_LI = (0x800FFFFF, 0x00000893), (0xFF83, 0x4881)
-_LONGEST = 8
 
 
 def sweep(code: bytes, pc: int) -> Iterator[Line]:
     offset = 0
-    while size := decoder.length(code[offset : offset + _LONGEST]):
-        yield _line(code[offset : offset + size], pc + offset)
-        offset += size
+    while offset < len(code):
+        size = decoder.length(code[offset : offset + 4])
+        yield (
+            _line(code[offset : offset + size], pc + offset)
+            if size
+            else Line(pc + offset, Role.INVALID)
+        )
+        offset += size or 2
 
 
 def _line(code: bytes, pc: int) -> Line:
     word = int.from_bytes(code, "little")
-    if len(code) > 4 or word in rv.ILLEGAL:
+    if word in rv.ILLEGAL:
         return Line(pc, Role.INVALID)
     match decoder.decode(code):
         case decoder.Branch(offset):

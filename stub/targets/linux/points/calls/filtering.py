@@ -23,6 +23,9 @@ from stub.targets.spans import holding
 if TYPE_CHECKING:
     from stub.targets.linux.points.calls.filters import Filters
 
+# After so many calls from code that has not been searched, all of it is.
+_MOST_DISPATCHED = 1000
+
 
 class Filtering:
     def __init__(
@@ -45,6 +48,7 @@ class Filtering:
         self.is_on = self.has_been_on = self._is_stale = False
         self._refusal = ""
         self._seconds_spent = 0.0
+        self._dispatched = 0
 
     def why_calls_stop(self) -> str:
         return self._refusal or "they may use its memory, or change the program's code or signals"
@@ -121,6 +125,12 @@ class Filtering:
             region = holding(self._space.regions_under_points(), addresses.start)
             if region and region.protection & PROT_EXEC:
                 self.note_new_code(range(addresses.start - 4, addresses.stop + 4))
+
+    def note_dispatched(self) -> None:
+        self._dispatched += 1
+        if self._on and self._dispatched > _MOST_DISPATCHED and not self._on.is_thorough:
+            self._on.search_all()
+            self.drop()
 
     def note_new_facts(self) -> None:
         if self._on:

@@ -22,7 +22,6 @@ from stub.targets.linux.points.code.pads import NotYet, Pads
 from stub.targets.linux.points.layout import Layout, Patch
 from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.syscalls.rules import Among, rule_for
-from stub.targets.linux.tracee import Tracee
 from stub.targets.pads.call_sites import CallSite
 from stub.targets.pads.rules import TABLE_SIZE, Rule, can_fire, condensed
 from stub.targets.pads.site import CompiledTest, Filter, patched_from
@@ -62,6 +61,8 @@ class Filters:
         self._lists: Lists = {}
         self._our_memory: list[range] = []
         self._has_limit: bool | None = None
+        # Until this is set, dispatch stands in for a search of all of a large program's files.
+        self.is_thorough = False
 
     @property
     def allowed(self) -> range | None:
@@ -122,8 +123,15 @@ class Filters:
                 )
         except CallFailed as error:
             raise NoPad(str(error)) from None
-        survey = self._code.survey(unwritable, self._pads.arena.mapped)
-        sites, allowed = _within_reach(survey, busiest, tracee)
+        has_dispatch = ptrace.has_dispatch(tracee.tid)
+        around = busiest if has_dispatch and not self.is_thorough else None
+        survey = self._code.survey(unwritable, self._pads.arena.mapped, around)
+        if survey.unknown and not has_dispatch:
+            raise NoPad(
+                f"the code at {survey.unknown[0].start:#x} cannot be searched for them, and this"
+                " kernel gives a tracer no syscall user dispatch"
+            )
+        sites, allowed = _within_reach(survey, busiest, len(space.arch.syscalls.instructions[0]))
         points_log.debug("%d system call sites; others are dispatched: %s", len(sites), allowed)
         touched = condensed([pages(range(site.start, site.address + 1)) for site in sites])
         return _Coverage(sites, touched, allowed)
@@ -192,6 +200,9 @@ class Filters:
         if self._concerns:
             self._concerns.forget()
 
+    def search_all(self) -> None:
+        self.is_thorough = True
+
     def note_change(self, addresses: range) -> bool:
         """This code may be different now. Return whether the filters must go because of that."""
         self._code.forget(addresses)
@@ -209,22 +220,14 @@ class Filters:
         return not self._code.is_free_of_calls(code)
 
 
-def _within_reach(
-    survey: Survey, busiest: int, tracee: Tracee
-) -> tuple[list[CallSite], range | None]:
+def _within_reach(survey: Survey, busiest: int, length: int) -> tuple[list[CallSite], range | None]:
     """Dispatch spares one range of code, so take the one around the busiest call."""
     if not survey.unknown:
         return survey.sites, None
-    if not ptrace.has_dispatch(tracee.tid):
-        raise NoPad(
-            f"the code at {survey.unknown[0].start:#x} cannot be searched for system calls,"
-            " and this kernel has no syscall user dispatch for tracers"
-        )
     low = max((each.stop for each in survey.unknown if each.start <= busiest), default=0)
     high = min((each.start for each in survey.unknown if each.stop > busiest), default=1 << 64)
     sites = [site for site in survey.sites if low <= site.address < high]
     if not sites:
         raise NoPad(f"the busiest call, at {busiest:#x}, is in code that can change at any time")
     # The kernel goes by the address that follows the instruction.
-    length = len(tracee.arch.syscalls.instructions[0])
     return sites, range(sites[0].address + length, sites[-1].address + length + 1)

@@ -1,5 +1,6 @@
 """Where the code of one address space makes system calls, as far as that can be known."""
 
+import re
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,8 +14,10 @@ from stub.targets.linux.tracee import AddressSpace, is_shared
 from stub.targets.pads.call_sites import CallSite, Findings, candidates, find_calls
 from stub.targets.spans import bounds, common, overlapping, span, subtract
 
-# Larger pieces of new code are not glanced at, but searched when calls are next frequent.
+# So much code takes a few hundredths of a second to search. More is searched only if need be.
 _MOST_GLANCED = 1 << 24
+# A copy of a short jump could not be repaired, so those go only in code that no program copies.
+_C_LIBRARY = re.compile(rb"/(libc[.-]|ld-)[^/]*$")
 
 
 class Survey(NamedTuple):
@@ -30,29 +33,33 @@ class CallSites:
         self._space = space
         self._found: dict[range, Findings] = {}
 
-    def survey(self, unwritable: Container[int], ours: Sequence[range]) -> Survey:
+    def survey(
+        self, unwritable: Container[int], ours: Sequence[range], only_around: int | None
+    ) -> Survey:
+        """Given an address, search no new code but that around it, unless there is little."""
         regions, survey = self._space.regions(), Survey([], [])
         limit = self._space.arch.user_limit  # Above it lies x86's vsyscall page, which makes none.
-        for region in (each for each in regions if each.protection & PROT_EXEC):
-            if not subtract([bounds(region)], ours):
-                continue
-            if _can_change(region, regions):
-                survey.unknown.append(bounds(region))
-            elif region.start < limit:
-                sites, doubts = self._of_region(region, regions)
-                if any(site.address in unwritable for site in sites):
-                    survey.unknown.append(bounds(region))
-                else:
-                    survey.sites.extend(sites)
-                    survey.unknown.extend(span(address, 1) for address in doubts)
+        executable = (r for r in regions if r.protection & PROT_EXEC and r.start < limit)
+        code = [region for region in executable if subtract([bounds(region)], ours)]
+        is_brief = only_around and sum(len(bounds(region)) for region in code) > _MOST_GLANCED
+        for region in code:
+            addresses = bounds(region)
+            is_left = is_brief and only_around not in addresses and addresses not in self._found
+            found = None if is_left or _can_change(region, regions) else self._of(region, regions)
+            if found is None or any(site.address in unwritable for site in found.sites):
+                survey.unknown.append(addresses)
+            else:
+                survey.sites.extend(found.sites)
+                survey.unknown.extend(span(address, 1) for address in found.doubts)
         return survey
 
-    def _of_region(self, region: Region, regions: Sequence[Region]) -> Findings:
+    def _of(self, region: Region, regions: Sequence[Region]) -> Findings:
         space, code = self._space, bounds(region)
         if code not in self._found:
             if region.path.startswith((b"/", b"[vdso]")):
                 functions = partial(self._functions, region, regions)
-                self._found[code] = find_calls(space.arch, space.read, code, functions)
+                may_hop = bool(_C_LIBRARY.search(region.path))
+                self._found[code] = find_calls(space.arch, space.read, code, functions, may_hop)
             else:  # A compiler in the program mixes its code with data.
                 self._found[code] = Findings([], list(candidates(space.arch, space.read, code)))
         return self._found[code]
