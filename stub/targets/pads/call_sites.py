@@ -7,6 +7,7 @@ call if what is around them looks like one, and as data if that is no code. The 
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -190,8 +191,13 @@ class _Body:
         return self.lines[max(0, index - before) : index + after]
 
     def _sets_number(self, index: int) -> bool:
-        last = self.run_before(index)[:_PREPARING_LINES]
-        return any(line.role is Role.NUMBER and line.value < _HIGHEST_NUMBER for line in last)
+        """Too many pairs of bytes would pass for a short instruction that sets any number."""
+        lines = [self.lines[index], *self.run_before(index)[:_PREPARING_LINES]]
+        return any(
+            line.role is Role.NUMBER
+            and line.value < (_HIGHEST_NUMBER if after.address - line.address > 2 else 1)
+            for after, line in pairwise(lines)
+        )
 
     def may_hold_call(self, address: int) -> bool:
         index = self.index_of(address)
