@@ -21,7 +21,8 @@ from stub.targets.api.abilities import Running
 from stub.targets.api.target import Target
 
 _LONGEST_BURST = 0.05
-_QUIET_MILLISECONDS = 5
+# Going through trio takes as long as many packets, so on a slow machine a short wait would not do.
+_QUIET_MILLISECONDS = 40
 # Waking a sleeping process takes longer than gdb does to send its next packet.
 _SPIN_SECONDS = 0.0005 if len(os.sched_getaffinity(0)) > 1 else 0
 # If a yield loses the CPU for this long, the machine is busy, so we stop spinning for a while.
