@@ -3,6 +3,7 @@
 import zlib
 from binascii import hexlify
 from collections.abc import Iterator
+from functools import lru_cache
 
 from stub.rsp.client import Client
 from stub.rsp.framing import PACKET_SIZE, escape, unescape
@@ -11,13 +12,18 @@ from stub.targets.api.target import Process, refuse
 from stub.targets.spans import holding, span
 
 _BULK = PACKET_SIZE // 4
-_CHUNK = 1 << 20
+_CHUNK, _SHORT = 1 << 20, 40
 _BITS_REVERSED = bytes(int(f"{value:08b}"[::-1], 2) for value in range(256))
+
+
+@lru_cache(maxsize=256)  # gdb reads the same few places after every step
+def _usual_range(arguments: bytes) -> tuple[int, ...]:
+    return tuple(numbers(arguments, 2))
 
 
 def _read(client: Client, letter: bytes, arguments: bytes) -> bytes:
     """A reply may be short, and the client then asks for the rest."""
-    address, length = numbers(arguments, 2)
+    address, length = _usual_range(arguments) if len(arguments) < _SHORT else numbers(arguments, 2)
     process = client.process()
     data = process.read_memory(address, min(length, PACKET_SIZE))
     if len(data) >= _BULK:

@@ -138,7 +138,7 @@ def _carry_out(thread: LinuxThread, plan: Plan, defer: hits.Defer) -> None:
     tracee.signals.set_mask_for(plan, tracee.triggers)
     if charge := thread.points.charge:
         points.costs.add(charge, tracee.clock.stopped_for())
-        thread.points.charge_to(None, charge.cause)
+        thread.points.drop_charge()
     if tracee.handlers.respite_ends and plan.mode.runs_freely:
         points.space.tracer.interrupt_at(tracee, tracee.handlers.respite_ends)
     if plan.mode is _ENTER_HANDLER:  # This stops the thread as soon as its frame has been built.

@@ -17,7 +17,6 @@ from stub.targets.linux.control.scheduler import Scheduler
 from stub.targets.linux.control.sleepers import Sleepers
 from stub.targets.linux.control.thread import CONTINUE, LinuxThread
 from stub.targets.linux.kernel import ptrace
-from stub.targets.linux.points.costs import Cause
 
 _STOP = Motion.STOP
 
@@ -64,7 +63,7 @@ class RunControl:
                 thread.deliver_for_client(action.signal)
             thread.request, thread.last_stop = action, None
             if thread.points.charge:  # The time that the client has taken is not the point's.
-                thread.points.charge_to(None, Cause.TURN)
+                thread.points.drop_charge()
             if thread.errands.are_open:
                 thread.errands.note_resume(thread.process.overwrite)
             if thread.unreported or thread.postponed:

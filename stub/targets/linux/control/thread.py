@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from signal import SIGTRAP
 
 from stub.targets import TargetError
@@ -35,7 +36,6 @@ class LinuxThread:
         self.tracee = tracee
         self.points = process.space_points.add_thread(tracee)
         self.restarts = Restarts(tracee, process.space_points.injector)
-        self.errands = Errands(tracee, process.space_points)
         # A thread with no request is to stay where it is.
         self.request = request
         self.range_step: RangeStep | None = None
@@ -46,6 +46,11 @@ class LinuxThread:
         self.hidden = False  # The client has yet to hear of its birth.
         self.report_clone = self.report_exit = False
         self._written_siginfo: bytes | None = None
+
+    @cached_property
+    def errands(self) -> Errands:
+        """A short-lived thread never needs them."""
+        return Errands(self.tracee, self.process.space_points)
 
     def end_range_step(self) -> None:
         if self.range_step:

@@ -1,6 +1,7 @@
 """What one thread's instructions touch, found from its faults and by decoding its steps."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from mmap import PROT_EXEC, PROT_READ, PROT_WRITE
 
 from stub.diagnostics import notify
@@ -33,9 +34,12 @@ class AccessTracker:
         self.section: Section | None = None
         self.section_exits: list[int] | None = None
         self._guards_retired = 0
-        self._emulator = Emulator(tracee, installer, watches)
         # The address of the instruction that was last decoded for a step, and what it touches.
         self._stepped: tuple[int, Sequence[Access]] = (0, ())
+
+    @cached_property
+    def _emulator(self) -> Emulator:
+        return Emulator(self._tracee, self._installer, self._watches)
 
     def on_resume(self) -> None:
         self._guards_retired = self._installer.guards_retired

@@ -78,9 +78,12 @@ class ThreadPoints:
         return origin.testing
 
     def charge_to(self, record: Record | None, cause: Cause) -> None:
-        self.charge = Charge(record, cause) if record else None
         if record:
+            self.charge = Charge(record, cause)
             record.count_stop()
+
+    def drop_charge(self) -> None:
+        self.charge = None
 
     def charge_fault(self, address: int, otherwise: Record | None) -> None:
         page = pages(span(address, 1))

@@ -116,10 +116,11 @@ class Traps:
 
     def read(self, address: int, length: int) -> bytes:
         """Read the program's own bytes."""
-        data = self._memory.read(address, length)
-        traps = self.within(address, len(data))
-        if not traps:
+        data, addresses = self._memory.read(address, length), self._addresses
+        index = bisect_left(addresses, address - _LONGEST + 1)
+        if index == len(addresses) or addresses[index] >= address + length:
             return data
+        traps = self.within(address, len(data))
         clean = bytearray(data)
         for trap in traps:
             if self._is_there(trap, self.planted[trap]):
