@@ -9,7 +9,7 @@ from stub.targets.linux.inject.confinement import CallFailed, check_call
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.kernel.ptrace import Event, Status
 from stub.targets.linux.tracee import AddressSpace, Call, State, Tracee
-from stub.targets.spans import span
+from stub.targets.spans import overlapping, span
 
 MAP_FIXED_NOREPLACE = 0x100000
 _SMALLEST = 1 << 16
@@ -48,8 +48,12 @@ class RemoteSyscalls:
     def map_anonymous(self, hint: int, size: int, rights: int, flags: int = 0) -> int:
         return self.map_file(hint, size, rights, flags | mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
 
-    def far_place(self) -> int:
-        return _HINTS[self.space.arch.word_size] - _SMALLEST
+    def far_place(self, size: int) -> int:
+        """If a hint is taken, the kernel fills a hole that the program may count on being empty."""
+        address, regions = _HINTS[self.space.arch.word_size], self.space.regions()
+        while taken := next(overlapping(regions, span(address, size)), None):
+            address = taken.end
+        return address
 
     def unmap(self, addresses: range) -> None:
         self.call("munmap", addresses.start, len(addresses))
@@ -114,7 +118,7 @@ class Scratch:
         if address := self.take_free(size):
             return address
         size = max(_SMALLEST, 1 << (size - 1).bit_length())
-        hint = _HINTS[remote.space.arch.word_size] + sum(self._sizes.values())
+        hint = remote.far_place(size)
         address = remote.map_anonymous(hint, size, mmap.PROT_READ | mmap.PROT_WRITE)
         try:
             remote.call("madvise", address, size, mmap.MADV_DONTFORK)

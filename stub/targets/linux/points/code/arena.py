@@ -44,7 +44,7 @@ class Arena:
 
     def take_pages(self, remote: RemoteSyscalls, size: int) -> int:
         """Map memory for data that pads read, and that only we write."""
-        address = remote.map_anonymous(remote.far_place(), size, mmap.PROT_READ)
+        address = remote.map_anonymous(remote.far_place(size), size, mmap.PROT_READ)
         self.mapped.append(pages(span(address, size)))
         return address
 
@@ -78,7 +78,7 @@ def _address_for(site: Site, gap: range, room: int) -> int | None:
 
 
 def free_gaps(regions: Sequence[Region], site: int) -> Iterator[range]:
-    """Give the unmapped ranges, nearest first, that neither heap nor stack will soon grow into."""
+    """Give the unmapped ranges, best first, that neither heap nor stack will soon grow into."""
     floor = Region(0, _LOWEST, 0, False, 0, b"")
     heap_end = _heap_end(regions)
     for heap_room in _ROOM_FOR_HEAP:
@@ -91,7 +91,9 @@ def free_gaps(regions: Sequence[Region], site: int) -> Iterator[range]:
                 start = max(start, heap_end + heap_room)
             if start < end:
                 gaps.append(range(start, end))
-        yield from sorted(gaps, key=lambda gap: min(abs(gap.start - site), abs(gap.stop - site)))
+        gaps.sort(key=lambda gap: min(abs(gap.start - site), abs(gap.stop - site)))
+        # A small gap is often one that the program has just made, and will map again.
+        yield from sorted(gaps, key=lambda gap: gap.stop - gap.start < _FAR)
 
 
 def _heap_end(regions: Sequence[Region]) -> int:
