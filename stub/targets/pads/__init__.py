@@ -7,12 +7,12 @@ from stub.targets.arch import Architecture
 from stub.targets.arch.pads import Site
 from stub.targets.arch.pads.listing import Label
 from stub.targets.bytecode.decode import Program, decode
-from stub.targets.pads import filtering
+from stub.targets.pads import filter_compiler
 from stub.targets.pads.collecting import Collecting
 from stub.targets.pads.conditions import compile_conditions
+from stub.targets.pads.filter_tests import Rule
 from stub.targets.pads.frame import Frame
 from stub.targets.pads.recorder import REGISTERS_NEEDED
-from stub.targets.pads.rules import Rule
 from stub.targets.pads.site import (
     CompiledTest,
     Work,
@@ -44,13 +44,13 @@ def compile_filter(arch: Architecture, table: int, rule: Rule | Mapping[int, Rul
     """The test for a call whose rule is known, or for one that must be looked up by its number."""
 
     def work(frame: Frame, stop: Label) -> None:
-        compiler = filtering.FilterCompiler(frame, table)
+        compiler = filter_compiler.FilterCompiler(frame, table)
         if isinstance(rule, Mapping):
             compiler.by_number(rule, stop)
         else:
             compiler.rule(rule, stop)
 
-    return compile_test(arch, filtering.REGISTERS_NEEDED, work)
+    return compile_test(arch, filter_compiler.REGISTERS_NEEDED, work)
 
 
 def examine_recipe(

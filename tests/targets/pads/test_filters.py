@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from stub.targets.linux.syscalls import brief, buffers
+from stub.targets.linux.syscalls import buffers, direct
 from stub.targets.linux.syscalls.rules import Among, rule_for
 from stub.targets.linux.tracee import Call
 from stub.targets.pads import compile_filter, examine_recipe
 from stub.targets.pads.call_sites import CallSite
-from stub.targets.pads.rules import LIST_SIZE, MOST_RANGES, TABLE_SIZE, condensed, pack_list
+from stub.targets.pads.filter_tests import LIST_SIZE, MOST_RANGES, TABLE_SIZE, condensed, pack_list
 from stub.targets.pads.site import Filter
 from stub.targets.spans import common, span
 from tests.targets.pads.cpus import PAGE, WITH_PADS
@@ -66,14 +66,14 @@ def claims_of(cpu, name, arguments):
         return struct.unpack_from(f"<{count}Q", data.ljust(8 * count, b"\0"))
 
     tracee = SimpleNamespace(arch=cpu.arch, read_words=read_words)
-    shapes = buffers.SHAPES.get(name, brief.shapes_of(Call(0, name, arguments, 0), 8))
+    shapes = buffers.SHAPES.get(name, direct.shapes_of(Call(0, name, arguments, 0), 8))
     return [each.claim for each in buffers.of_shapes(shapes or (), tracee, arguments)]
 
 
 @pytest.mark.parametrize("name", WITH_PADS)
 def test_a_call_is_stopped_if_a_buffer_meets_a_point(bench, cpu):
     rng, known = bench.rng, cpu.arch.syscalls.numbers
-    names = sorted(known.keys() & {*buffers.SHAPES, *brief.SHAPES})
+    names = sorted(known.keys() & {*buffers.SHAPES, *direct.SHAPES})
     structured = [each for each in names if each.endswith(("v", "v2", "msg", "select6"))]
 
     def word():

@@ -99,7 +99,7 @@ class Events:
             return stops
         if seen.number in self._policy.passed_signals and not thread.has_step_request():
             if siginfo.is_from_timer(seen.info) and not tracee.may_be_leaving_call():
-                tracee.handlers.note_timer(seen.pc, tracee.registers.sp, tracee.clock.held)
+                tracee.clock.note_tick(seen.pc, tracee.registers.sp)
             signals.deliver(seen.number)
             return stops
         return [*stops, Signalled(thread.id, seen.number)]
@@ -146,6 +146,7 @@ def _on_syscall_return(thread: LinuxThread, will_restart: bool) -> list[Stop]:
 
 def _on_handler_entry(thread: LinuxThread, _: Observation) -> list[Stop]:
     thread.tracee.note_handler_entry()
+    thread.process.space_points.installer.filtering.note_handler_entry(thread.tracee)
     return on_step(thread, thread.points.accesses.handler_entered())
 
 
@@ -247,8 +248,7 @@ def _repair(thread: LinuxThread, seen: Observation) -> None:
 def _observe_signal(thread: LinuxThread, number: int) -> Observation:
     tracee = thread.tracee
     info, was_testing = tracee.signals.receive(), _leave_pad(thread)
-    was_blocked = number == SIGSEGV and (tracee.signals.known_mask or 0) & siginfo.bit(number)
-    if was_blocked and not siginfo.is_fault(info):
+    if number == SIGSEGV and not siginfo.is_fault(info) and tracee.has_blocked(number):
         # A blocked signal arrives only when a fault forces it. The kernel has merged the fault with
         # a SIGSEGV that was pending, so keep that one for the program and make up the fault.
         tracee.signals.deliver(SIGSEGV)

@@ -9,7 +9,7 @@ from stub.targets import TargetError
 from stub.targets.linux.control import hits
 from stub.targets.linux.control.planner import Situation, Step, plan_resume
 from stub.targets.linux.control.thread import LinuxThread
-from stub.targets.linux.inject.signal_actions import EVERY_FAULT, ONLY_SIGTRAP
+from stub.targets.linux.inject.signal_actions import ONLY_SIGTRAP
 from stub.targets.linux.kernel import ptrace, siginfo
 from stub.targets.linux.points.code.pads import Pads
 from stub.targets.linux.tracee import AddressSpace, Mode, Plan, State, Tracee
@@ -72,7 +72,7 @@ def _resume(thread: LinuxThread, asked_to_step: bool, defer: hits.Defer) -> None
         if sees_calls:
             has_needs = monitor.has_needs or monitor.frequent_call
             process.signal_actions.before_followed_run(
-                tracee, EVERY_FAULT if has_needs else ONLY_SIGTRAP
+                tracee, siginfo.OUR_FAULTS if has_needs else ONLY_SIGTRAP
             )
             if tracee.state is _ENTRY:
                 points.syscall.begin()
@@ -102,12 +102,16 @@ def _situation(thread: LinuxThread, steps: bool, sees_calls: bool) -> Situation:
         tracee.syscall.require_reentry(False)
         if state is not _ENTRY and tracee.goes_on_in_kernel():
             return Situation(state, reenters=True)
-    if tracee.handlers.respite_ends and _has_respite(tracee):
+    if tracee.clock.respite_ends and _has_respite(tracee):
         return Situation(state, _next_step(thread) if steps else None, has_respite=True)
     restarts = thread.restarts
     follows = bool(restarts.is_timing or restarts.unfinished or thread.process.caught_syscalls)
     filtering = thread.process.space_points.installer.filtering
-    if filtering.is_on and not (steps or follows) and filtering.lets_run(tracee):
+    if (
+        filtering.is_on
+        and not (steps or follows)
+        and filtering.lets_run(tracee, thread.points.frame_is_clear)
+    ):
         return Situation(state, is_filtered=True, allowed_calls=filtering.allowed_calls)
     follows = follows or sees_calls
     passes_first = thread.points.passing is not None and not tracee.signals.is_owed_fault()
@@ -118,10 +122,10 @@ def _situation(thread: LinuxThread, steps: bool, sees_calls: bool) -> Situation:
 
 
 def _has_respite(tracee: Tracee) -> bool:
-    has_time = time.monotonic() < tracee.handlers.respite_ends
+    has_time = time.monotonic() < tracee.clock.respite_ends
     if has_time and not (tracee.signals.is_owed_fault() or tracee.goes_on_in_kernel()):
         return True
-    tracee.handlers.end_respite()
+    tracee.clock.end_respite()
     return False
 
 
@@ -139,8 +143,8 @@ def _carry_out(thread: LinuxThread, plan: Plan, defer: hits.Defer) -> None:
     if charge := thread.points.charge:
         points.costs.add(charge, tracee.clock.stopped_for())
         thread.points.drop_charge()
-    if tracee.handlers.respite_ends and plan.mode.runs_freely:
-        points.space.tracer.interrupt_at(tracee, tracee.handlers.respite_ends)
+    if tracee.clock.respite_ends and plan.mode.runs_freely:
+        points.space.tracer.interrupt_at(tracee, tracee.clock.respite_ends)
     if plan.mode is _ENTER_HANDLER:  # This stops the thread as soon as its frame has been built.
         ptrace.request(ptrace.INTERRUPT, tracee.tid)
     elif plan.mode.steps:

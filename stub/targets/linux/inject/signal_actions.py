@@ -8,18 +8,17 @@ We do while system calls are followed. Otherwise we go by a recent look, and by 
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from signal import SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP
+from signal import SIGBUS, SIGFPE, SIGILL, SIGTRAP
 
 from stub.diagnostics import notify, signal_name
 from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector, can_inject
 from stub.targets.linux.kernel import procfs, ptrace
 from stub.targets.linux.kernel.siginfo import bit
-from stub.targets.linux.tracee import SPAWNS, Call, Mode, State, Tracee
+from stub.targets.linux.tracee import SPAWNS, Call, State, Tracee
 
-# Pads, guards and dispatch can raise any of the first. Traps and triggers raise only the second.
-EVERY_FAULT, ONLY_SIGTRAP = (SIGSEGV, SIGTRAP, SIGILL, SIGBUS, SIGSYS), (SIGTRAP,)
-FAULT_BITS = sum(map(bit, EVERY_FAULT))
+# Traps and triggers alone raise only this.
+ONLY_SIGTRAP = (SIGTRAP,)
 _ACTION_SIZE = 32
 _SECONDS_BETWEEN_LOOKS, _STOPS_BETWEEN_LOOKS = 0.25, 32
 # A thread that blocks these has blocked every signal.
@@ -27,13 +26,9 @@ _BLOCKED_WHOLESALE = bit(SIGILL) | bit(SIGFPE) | bit(SIGBUS)
 
 
 def _was_blocked(tracee: Tracee, number: int) -> bool:
-    known = tracee.signals.known_mask
-    if known is not None and not (known & bit(number) and tracee.plan.mode is Mode.FILTERED):
-        return bool(known & bit(number))
+    if (known := tracee.has_blocked(number)) is not None:
+        return known
     mask = ptrace.get_sigmask(tracee.tid)
-    # A filter cannot see the return from a handler that was entered before we looked.
-    if known is not None and (mask | bit(number)) & FAULT_BITS == known & FAULT_BITS:
-        return True
     is_as_before = tracee.signals.earlier_mask == mask | bit(number)
     blocks_the_rest = mask & _BLOCKED_WHOLESALE == _BLOCKED_WHOLESALE
     # A handler that has survived proves that the signal was not blocked.

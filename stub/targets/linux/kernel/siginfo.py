@@ -38,6 +38,9 @@ def bit(number: int) -> int:
 
 
 EVERY_SIGNAL = (1 << 64) - 1
+# Traps, triggers, pads, guards and dispatch raise these.
+OUR_FAULTS = (SIGSEGV, SIGTRAP, SIGILL, SIGBUS, SIGSYS)
+OUR_FAULT_BITS = sum(map(bit, OUR_FAULTS))
 ASYNCHRONOUS = EVERY_SIGNAL - sum(map(bit, FAULTS))
 
 

@@ -301,8 +301,9 @@ class Installer:
         Raise TargetError, after taking out the rest, if something that would do harm has to stay.
         """
         space, self.is_stale = self.space, True
-        problems = [problem for a in list(space.traps.planted) if (problem := self._try_lift(a))]
         self.copied.repair_in_place()
+        space.traps.lift_by_pages()
+        problems = [problem for a in list(space.traps.planted) if (problem := self._try_lift(a))]
         if (self.table.has_had_traps or self.filtering.has_been_on) and not space.memory.denial:
             self.copied.repair_all_code()
         self._open(set(space.closed_guards))

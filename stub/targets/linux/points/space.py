@@ -129,8 +129,11 @@ class SpacePoints:
         was_followed, runners = self.monitor.sees_calls, list(threads.values()).count(False)
         if runners:
             self.table.note_free_run()
-        if not self.monitor.has_needs and (runners or not threads):
-            self.installer.filtering.drop()
+        if self.installer.filtering.is_on and not self.monitor.has_needs:
+            # gdb takes points out just for a step, or for as long as a vfork lasts.
+            is_brief = [steps or t.tracee.state.in_syscall for t, steps in threads.items()]
+            if not (is_brief and all(is_brief)):
+                self.installer.filtering.drop()
         by_ptrace = runners and self.table.triggers and not self.table.allocator.uses_perf()
         forces_sigtrap = by_ptrace or (runners and self.installer.layout.patches)
         self.monitor.plan_run(runners, bool(forces_sigtrap))

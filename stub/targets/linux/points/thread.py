@@ -21,7 +21,7 @@ from stub.targets.linux.points.watches import Hit, Watches
 from stub.targets.linux.syscalls.buffers import PASSES, UPDATES, Claim
 from stub.targets.linux.syscalls.footprint import ANYTHING, EVERY_MAPPING, NOTHING, Footprint
 from stub.targets.linux.tracee import State, Tracee
-from stub.targets.spans import common, holding, pages, span
+from stub.targets.spans import common, holding, overlapping, pages, span
 
 _ENTRY = State.SYSCALL_ENTRY
 
@@ -178,10 +178,11 @@ class ThreadPoints:
         self.passing = None
         self.accesses.step_ended()
         self.syscall.abandon()
-        tracee = self.tracee
-        tracee.syscall.note(call := tracee.syscall.entering())
-        if tracee.handlers.frames:
-            tracee.handlers.note_call(call, tracee.registers.sp)
+        self.tracee.syscall.note(self.tracee.syscall.entering())
+        if self.tracee.handlers.frames:
+            self.tracee.handlers.note_call(
+                self.tracee.syscall.current.name, self.tracee.registers.sp
+            )
 
     def release(self) -> None:
         """The thread's stop has been handled, so it no longer needs what it had claimed."""
@@ -223,7 +224,8 @@ class ThreadPoints:
         if self._installer.layout.guards:
             if tracee.state is not State.SYSCALL_EXIT and tracee.will_restart_syscall():
                 self.syscall.note_restart()
-            if tracee.enters_handler() or (tracee.signals.is_owed_any() and tracee.was_cut_short()):
+            may_need_frame = tracee.signals.is_owed_any() and not self.frame_is_clear()
+            if may_need_frame and (tracee.enters_handler() or tracee.was_cut_short()):
                 places = tracee.handlers.places_for_frame(tracee.registers.sp)
                 claims += [Claim(each, UPDATES) for each in places] if places else ANYTHING.claims
         return Footprint(tuple(claims)) if claims else NOTHING
@@ -289,6 +291,14 @@ class ThreadPoints:
     def missed_hits(self) -> list[Hit]:
         blame = self._blame
         return blame.on_others(blame.unexplained(self.tracee, blame.small_watches()))
+
+    def frame_is_clear(self) -> bool:
+        """Whether a signal frame could meet no watchpoint and no guard."""
+        places = self.tracee.handlers.places_for_frame(self.tracee.registers.sp)
+        guards = self._installer.layout.guards
+        return places is not None and not any(
+            self._watches.touching(each) or any(overlapping(guards, each)) for each in places
+        )
 
     def is_supervised(self) -> bool:
         """Whether the thread must be stepped, with a look at each instruction before it runs."""

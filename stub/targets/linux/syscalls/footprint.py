@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from stub.targets import futex
 from stub.targets.linux.kernel import procfs
-from stub.targets.linux.syscalls import brief, buffers
+from stub.targets.linux.syscalls import buffers, direct
 from stub.targets.linux.syscalls.buffers import PASSES, READS, TIME, UPDATES, Buffers, Claim
 from stub.targets.linux.tracee import SPAWNS, AddressSpace, Call, Tracee
 from stub.targets.linux.tracee.handlers import SIGNAL_FRAME
@@ -209,7 +209,7 @@ def _by_call(space: AddressSpace, tracee: Tracee, call: Call) -> Footprint:
 
 
 def _without_copies(tracee: Tracee, call: Call) -> Footprint:
-    arguments, shapes = call.arguments, brief.shapes_of(call, tracee.arch.word_size)
+    arguments, shapes = call.arguments, direct.shapes_of(call, tracee.arch.word_size)
     if call.name == "futex_waitv":
         return _futex_waitv(tracee, arguments)
     if call.name == "vmsplice" and not call.is_compat:  # The kernel goes on using the pages.

@@ -55,8 +55,9 @@ class Restarts:
         if not unfinished or tracee.syscall.before_extra_call:
             return False
         may_go_on = may_go_on and not (tracee.signals.is_owed_any() or tracee.signals.in_group_stop)
-        if not (may_go_on and transfers.begin_rest(self._injector, tracee, unfinished)):
-            self.unfinished = None
+        self.unfinished = (
+            transfers.begin_rest(self._injector, tracee, unfinished) if may_go_on else None
+        )
         return self.unfinished is not None
 
     def on_resume(self, mode: Mode) -> None:

@@ -10,12 +10,21 @@ from mmap import PROT_EXEC, PROT_WRITE
 from os import O_RDWR, O_WRONLY
 
 from stub.targets.linux.inject.remote import MAP_FIXED_NOREPLACE
-from stub.targets.linux.inject.signal_actions import EVERY_FAULT, FAULT_BITS
-from stub.targets.linux.syscalls import brief, buffers, footprint, monitor
+from stub.targets.linux.kernel.siginfo import OUR_FAULT_BITS, OUR_FAULTS
+from stub.targets.linux.syscalls import buffers, direct, footprint, monitor
 from stub.targets.linux.syscalls.buffers import READS, TIME, UPDATES, Flat, Shape
 from stub.targets.linux.tracee import SPAWNS
-from stub.targets.pads import rules
-from stub.targets.pads.rules import ALWAYS, NEVER, HasBits, IsAmong, IsMarked, IsOn, Rule, Touches
+from stub.targets.pads import filter_tests as tests
+from stub.targets.pads.filter_tests import (
+    ALWAYS,
+    NEVER,
+    HasBits,
+    IsAmong,
+    IsMarked,
+    IsOn,
+    Rule,
+    Touches,
+)
 
 
 class Among(IntEnum):
@@ -28,7 +37,7 @@ class Among(IntEnum):
     HEAP_ENDS = 4  # A `brk` to one of these would affect them.
     GUARDS = 5
     EVERY_MAPPING = 6  # Any new mapping could matter: to a point that awaits it, or to a limit.
-    EVERY_MASK = 7  # Some thread blocks a signal that we raise, and might stop doing so.
+    EVERY_MASK = 7  # Some thread's mask could not be told from blocking all faults or none.
     FILE_WRITES = 8  # Watched memory follows a file.
 
 
@@ -36,7 +45,8 @@ _ANY = (1 << 64) - 1
 _ALWAYS = {*SPAWNS, *monitor.CONFINING, "rseq", "shmat", "shmdt", "remap_file_pages"}
 # These give the arguments that hold the path and the flags.
 _OPENS = {"open": (0, 1), "openat": (1, 2), "openat2": (1, None), "creat": (0, None)}
-DUPLICATES = frozenset({"close", "dup", "dup2", "dup3", "fcntl", "ioctl"})
+TAKE_DESCRIPTORS = frozenset({"close", "dup", "dup2", "dup3", "fcntl", "ioctl"})
+RECEIVE_DESCRIPTORS = frozenset({"recvmsg", "recvmmsg", "pidfd_getfd", "open_by_handle_at"})
 MAKE_DESCRIPTORS = frozenset({*_OPENS, "dup", "dup2", "dup3", "fcntl"})
 
 
@@ -66,10 +76,13 @@ _MAPPING: dict[str, Rule] = {
 }
 # What we know of the program's signal handling stays true if these are seen.
 _SIGNALS: dict[str, Rule] = {
-    "rt_sigaction": ((IsAmong(0, EVERY_FAULT),),),
+    "rt_sigaction": (
+        (IsAmong(0, OUR_FAULTS),),
+        (HasBits(1, _ANY), IsMarked(0, tests.SIGNAL_MARKS_AT)),
+    ),
     "rt_sigprocmask": (
         (HasBits(1, _ANY), IsOn(Among.EVERY_MASK)),
-        (HasBits(1, _ANY), rules.PointsAtBits(1, FAULT_BITS)),
+        (HasBits(1, _ANY), tests.PointsAtSomeBits(1, OUR_FAULT_BITS)),
     ),
     "sigaltstack": ((HasBits(0, _ANY),),),
 }
@@ -91,11 +104,11 @@ def rule_for(name: str) -> Rule:
     return (*_for_shapes(name), *_for_descriptors(name), *_SIGNALS.get(name, ()))
 
 
-def _for_shapes(name: str) -> Iterator[rules.Clause]:
-    shapes = _FUTEX if name == "futex" else buffers.SHAPES.get(name, brief.SHAPES.get(name))
+def _for_shapes(name: str) -> Iterator[tests.Clause]:
+    shapes = _FUTEX if name == "futex" else buffers.SHAPES.get(name, direct.SHAPES.get(name))
     if shapes is None:
         yield from _UNLISTED
-    if kinds := brief.ONLY_IF.get(name):
+    if kinds := direct.ONLY_IF.get(name):
         yield IsOn(Among.WRITTEN), IsAmong(*kinds, wanted=False)
     for shape in shapes or ():
         among = Among.WRITTEN if shape.rights & PROT_WRITE else Among.READ
@@ -103,10 +116,10 @@ def _for_shapes(name: str) -> Iterator[rules.Clause]:
         if name in footprint.WRITES:
             yield from ((test,) for test in _tests(shape, Among.CODE))
     if name == "sendmmsg":  # The kernel notes in each header how much it has sent.
-        yield IsOn(Among.WRITTEN), Touches(Among.WRITTEN, 1, rules.MESSAGE_SIZE, 2)
+        yield IsOn(Among.WRITTEN), Touches(Among.WRITTEN, 1, tests.MESSAGE_SIZE, 2)
 
 
-def _tests(shape: Shape, among: Among) -> Iterator[rules.Test]:
+def _tests(shape: Shape, among: Among) -> Iterator[tests.Test]:
     match shape:
         case Flat(index, _, size, times, more):
             yield Touches(among, index, size, times, more)
@@ -116,20 +129,22 @@ def _tests(shape: Shape, among: Among) -> Iterator[rules.Test]:
             yield Touches(among, index, times=0, more=8)
         case buffers.Vector(index, _, count):
             yield Touches(among, index, 16 * (count or 1), None if count else index + 1)
-            yield rules.PiecesTouch(among, index, count)
+            yield tests.PiecesTouch(among, index, count)
         case buffers.Messages(_, times):
-            yield rules.MessagesTouch(among, 1, times)
+            yield tests.MessagesTouch(among, 1, times)
 
 
-def _for_descriptors(name: str) -> Iterator[rules.Clause]:
+def _for_descriptors(name: str) -> Iterator[tests.Clause]:
     """A descriptor is marked if `footprint` or `background` would take an interest in its file."""
     if name in _OPENS:
         path, flags = _OPENS[name]
         writes = () if flags is None else (HasBits(flags, O_WRONLY | O_RDWR),)
         yield *writes, IsOn(Among.FILE_WRITES)
-        yield *writes, rules.NamesPath(path, None, (b"mem",))
-        yield IsOn(Among.GUARDS), rules.NamesPath(path, b"/dev", footprint.ENDINGS_OF_MEMORY_FILES)
-    if name in DUPLICATES:
+        yield *writes, tests.NamesPath(path, None, (b"mem",))
+        yield IsOn(Among.GUARDS), tests.NamesPath(path, b"/dev", footprint.ENDINGS_OF_MEMORY_FILES)
+    if name in RECEIVE_DESCRIPTORS:
+        yield (IsOn(Among.FILE_WRITES),)
+    if name in TAKE_DESCRIPTORS:
         yield (IsMarked(0),)
     if name in footprint.WRITTEN_FILE:
         yield (IsMarked(footprint.WRITTEN_FILE[name]),)

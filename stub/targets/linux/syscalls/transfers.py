@@ -5,8 +5,10 @@ stands as if it had returned. When it is resumed, it first makes calls for the r
 are added to the first.
 """
 
+import math
 import os
 import socket
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,6 +26,8 @@ _TRANSFERS = {
     "sendto": ("sendto", 3),
     "sendmsg": ("sendto", 2),
     "recvfrom": ("recvfrom", 3),
+    "recvmsg": ("recvfrom", 2),
+    "sendfile": ("sendfile", None),
 }
 _FLAGS_THAT_CARRY_OVER = socket.MSG_NOSIGNAL | socket.MSG_MORE | socket.MSG_WAITALL
 _STREAMS = (b"pipe:", b"socket:", b"/dev/pts/", b"/dev/tty")
@@ -33,6 +37,8 @@ class Unfinished(NamedTuple):
     call: Call
     pieces: list[range]
     done: int
+    # If the socket has a timeout, the transfer is given up when a stop finds this time past.
+    deadline: float = math.inf
 
     def rest(self) -> range:
         """Return what is left of the piece that is under way, which is empty after the last."""
@@ -53,11 +59,17 @@ def find_unfinished(tracee: Tracee, call: Call) -> Unfinished | None:
     waits_for_all = flags & socket.MSG_WAITALL or not call.name.startswith("recv")
     if done <= 0 or flags & ~_FLAGS_THAT_CARRY_OVER or not waits_for_all:
         return None
-    found = buffers.buffers_of(tracee, call) or ()
-    is_vector = call.name.endswith(("v", "msg"))
-    pieces = [b.claim.span for b in found if (b.unit if is_vector else b.argument == 1)]
-    unfinished = Unfinished(call, pieces, done)
+    unfinished = Unfinished(call, _pieces(tracee, call), done)
     return unfinished if unfinished.rest() and _blocks(tracee.tid, call.arguments[0]) else None
+
+
+def _pieces(tracee: Tracee, call: Call) -> list[range]:
+    if call.name == "sendfile":
+        return [range(call.arguments[3])]
+    if call.name == "recvmsg" and tracee.read_words(call.arguments[1], 5)[4]:
+        return []  # A call for the rest would lose its control messages.
+    found, is_vector = buffers.buffers_of(tracee, call) or (), call.name.endswith(("v", "msg"))
+    return [b.claim.span for b in found if (b.unit if is_vector else b.argument == 1)]
 
 
 def _result(tracee: Tracee) -> int:
@@ -71,7 +83,7 @@ def _blocks(tid: int, descriptor: int) -> bool:
     return False
 
 
-def begin_rest(injector: Injector, tracee: Tracee, unfinished: Unfinished) -> bool:
+def begin_rest(injector: Injector, tracee: Tracee, unfinished: Unfinished) -> Unfinished | None:
     """Take the thread into a call for the next piece, unless the client has moved it on."""
     call, rest = unfinished.call, unfinished.rest()
     name, place = _TRANSFERS[call.name]
@@ -79,21 +91,26 @@ def begin_rest(injector: Injector, tracee: Tracee, unfinished: Unfinished) -> bo
     numbers = tracee.arch.syscalls.numbers
     if is_as_left and name in numbers and injector.confinement.is_unfiltered(tracee):
         flags = 0 if place is None else call.arguments[place]
-        arguments = (call.arguments[0], rest.start, len(rest), flags, 0, 0)
+        arguments: tuple[int, ...] = (call.arguments[0], rest.start, len(rest), flags, 0, 0)
+        if name == "sendfile":  # The kernel has moved its offset on.
+            arguments = (*call.arguments[:3], len(rest), 0, 0)
         with suppress(CallFailed):
-            if _is_plain_stream(injector, tracee, call):
+            deadline = min(unfinished.deadline, _deadline(injector, tracee, call))
+            if time.monotonic() < deadline:
                 injector.enter_extra_call(tracee, Call(numbers[name], name, arguments, call.pc))
-                return True
-    return False
+                return unfinished._replace(deadline=deadline)
+    return None
 
 
-def _is_plain_stream(injector: Injector, tracee: Tracee, call: Call) -> bool:
-    """A datagram is whole however short it is, and a socket with a timeout may return a part."""
+def _deadline(injector: Injector, tracee: Tracee, call: Call) -> float:
     descriptor = call.arguments[0]
     if not (procfs.descriptor_path(tracee.tid, descriptor) or b"").startswith(b"socket:"):
-        return True
+        return math.inf
     kind = timeouts.socket_option(injector, tracee, descriptor, socket.SO_TYPE)[0] % (1 << 32)
-    return kind == socket.SOCK_STREAM and not timeouts.of_descriptor(injector, tracee, call)
+    if kind != socket.SOCK_STREAM:  # A datagram is whole however short it is.
+        return 0
+    timeout = timeouts.of_descriptor(injector, tracee, call)
+    return time.monotonic() + timeout.seconds if timeout else math.inf
 
 
 def end_rest(tracee: Tracee, unfinished: Unfinished) -> Unfinished | None:

@@ -1,64 +1,74 @@
-"""The signal handlers that a thread has been seen to enter, and whether they leave it any time."""
+"""The signal handlers that a thread is in.
 
-from time import monotonic
+No filter sees a handler's return, which can lead straight into a system call, or read a frame that
+is under a guard. So a thread is followed for as long as it is in one.
+"""
+
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from stub.targets.linux.tracee.syscall import Call
+from stub.targets.linux.tracee.syscall import Reader
 from stub.targets.spans import span
 
 # No CPU has a larger signal frame than this.
 SIGNAL_FRAME = 1 << 16
-# A handler that seems to go deeper, or to make more calls, has been left by a `longjmp`.
-_DEEPEST, _MOST_CALLS = 1 << 20, 1000
-# A starved thread runs without signals for so many times as long as we held it for the last one.
-_RESPITE_FACTOR, _LONGEST_RESPITE = 8, 0.1
+# A thread whose stack pointer is further below a frame is on another stack. A handler that began
+# unseen is looked for only so far up, and one that has yet to save its return address is shallow.
+_DEEPEST, SEARCHED, _SHALLOW = 1 << 23, 1 << 18, 256
 
 
-class _Delivery(NamedTuple):
-    pc: int
-    sp: int
-    # For so many seconds in all the thread had been held in stops.
-    held: float
+class _Frame(NamedTuple):
+    address: int
+    # The frame is dead if these bytes, which it holds there, have been overwritten.
+    witness: bytes
+    depth: int
 
 
 class Handlers:
-    def __init__(self) -> None:
-        # This has the stack pointer at the entry of each handler that is running.
-        self.frames: list[int] = []
+    def __init__(self, read: Reader, is_newborn: bool) -> None:
+        self._read = read
+        self.frames: set[_Frame] = set()
+        # Unless this is true, the thread may be in other handlers too.
+        self.are_all_known = is_newborn
         # It is empty if the thread has no alternate stack, and None if that is unknown.
         self.alternate_stack: range | None = None
-        self.respite_ends = 0.0
-        self._calls = 0
-        self._latest = _Delivery(0, 0, 0)
 
-    def note_entry(self, sp: int, alternate_stack: range | None) -> None:
-        self.frames.append(sp)
-        self.alternate_stack, self._calls = alternate_stack, 0
+    def note_entry(self, context: int, length: int, alternate_stack: range | None) -> None:
+        self.frames.add(_Frame(context, self._read(context, length), _DEEPEST))
+        self.alternate_stack = alternate_stack
 
-    def note_call(self, call: Call, sp: int) -> None:
-        """Call this at a call's entry, while any handler is running."""
-        frames, self._calls = self.frames, self._calls + 1
-        if call.name in ("rt_sigreturn", "sigreturn"):
-            frames.pop()
-        while frames and not (0 <= frames[-1] - sp < _DEEPEST and self._calls < _MOST_CALLS):
-            frames.pop()
+    def note_unsaved_return(self, sp: int) -> None:
+        self.frames.add(_Frame(sp + _SHALLOW, b"", SEARCHED))
 
-    def forget(self, frames_too: bool) -> None:
+    def note_call(self, name: str, sp: int) -> None:
+        self.note_stack_pointer(sp + _SHALLOW + 1 if name.endswith("sigreturn") else sp)
+
+    def note_stack_pointer(self, sp: int) -> None:
+        """A handler can end by `longjmp`, so go by where the thread is too."""
+        self.frames = {
+            frame
+            for frame in self.frames
+            if 0 <= frame.address - sp < frame.depth
+            and self._read(frame.address, len(frame.witness)) == frame.witness
+        }
+
+    def search(self, stack: range, returns: Iterable[int], mask: int) -> None:
+        """Take each word that may be a handler's return address for a frame, until it is gone."""
+        start, data = stack.start, self._read(stack.start, len(stack))
+        for address in returns:
+            pattern = address.to_bytes(8, "little")[: mask.bit_length() // 8]
+            for found in re.finditer(re.escape(pattern), data):
+                self.frames.add(_Frame(start + found.start(), pattern, SEARCHED))
+        self.are_all_known = True
+
+    def lose_sight(self) -> None:
+        self.are_all_known = False
+
+    def forget_alternate_stack(self) -> None:
         self.alternate_stack = None
-        if frames_too:
-            self.frames = []
 
     def places_for_frame(self, sp: int) -> tuple[range, range] | None:
         if self.alternate_stack is None:
             return None
         return span(sp - SIGNAL_FRAME, SIGNAL_FRAME), self.alternate_stack
-
-    def note_timer(self, pc: int, sp: int, held: float) -> None:
-        """A timer's signal has come. If the thread is where the last one found it, it starves."""
-        before, self._latest = self._latest, _Delivery(pc, sp, held)
-        if (before.pc, before.sp) == (pc, sp):
-            seconds = min(_RESPITE_FACTOR * (held - before.held), _LONGEST_RESPITE)
-            self.respite_ends, self._latest = monotonic() + seconds, _Delivery(0, 0, 0)
-
-    def end_respite(self) -> None:
-        self.respite_ends = 0.0

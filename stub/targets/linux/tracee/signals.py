@@ -33,6 +33,7 @@ class Signals:
         # What the thread is to get when it next runs.
         self.owed: list[Signal] = []
         self._stand_ins: list[Signal] = []
+        self.latest_taken = 0
         self.in_group_stop = False
         # The mask during the latest run, or None if the thread may have changed it unseen.
         self.known_mask: int | None = 0
@@ -79,6 +80,7 @@ class Signals:
         if self._stand_ins and direct.number:
             self._stand_ins.append(direct)
             direct = self._take_oldest(direct.number)
+        self.latest_taken = direct.number
         if direct.info:
             ptrace.set_siginfo(self._tid, direct.info)
         while self.owed and self._send_stand_in(self.owed[0]):

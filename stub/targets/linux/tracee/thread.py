@@ -1,58 +1,22 @@
 """One traced thread as the kernel sees it. It knows nothing of points or of the client."""
 
 from functools import partial
-from time import monotonic
 
 from stub.targets import TargetError
-from stub.targets.api.activity import BlockedCall
 from stub.targets.api.requests import ThreadId
 from stub.targets.arch import Architecture, instructions, triggers
 from stub.targets.linux.kernel import ptrace, siginfo
+from stub.targets.linux.tracee.clock import Clock
 from stub.targets.linux.tracee.handlers import Handlers
 from stub.targets.linux.tracee.registers import Registers
 from stub.targets.linux.tracee.rseq import Rseq
 from stub.targets.linux.tracee.signals import Signals
-from stub.targets.linux.tracee.state import SEIZED, Plan, State
+from stub.targets.linux.tracee.state import BORN, SEIZED, Mode, Plan, State
 from stub.targets.linux.tracee.syscall import RESTARTS, Reader, Syscall
 from stub.targets.linux.tracee.triggers import Triggers
 from stub.targets.spans import span, untagged
 
 _SYSCALL_EXIT = State.SYSCALL_EXIT
-
-
-class Clock:
-    """What the kernel does not record about a thread's time."""
-
-    def __init__(self) -> None:
-        self.traced_at = self.sampled_at = self._stopped_at = monotonic()
-        self.held = self._sampled_until = 0.0
-        # The seconds that samples have found it waiting for a lock, and asleep for other reasons.
-        self.locked = self.slept = 0.0
-        self.last_call: BlockedCall | None = None
-
-    def note_stopped(self) -> None:
-        self._stopped_at = monotonic()
-
-    def stopped_for(self) -> float:
-        return monotonic() - self._stopped_at
-
-    def note_resumed(self) -> None:
-        self.held += monotonic() - self._stopped_at
-
-    def let_run(self, running: bool) -> float:
-        """Return for how long the thread has been traced without being held in a stop."""
-        return (monotonic() if running else self._stopped_at) - self.traced_at - self.held
-
-    def add_sample(self, running: bool, call: BlockedCall | None, on_lock: bool) -> None:
-        """A sample stands for the time that the thread has been let run since the one before."""
-        self.sampled_at, until = monotonic(), self.let_run(running)
-        seconds, self._sampled_until = until - self._sampled_until, until
-        if on_lock:
-            self.locked += seconds
-        elif call:
-            self.slept += seconds
-        if call and call.name != "restart_syscall":
-            self.last_call = call
 
 
 class Tracee:
@@ -77,7 +41,7 @@ class Tracee:
         self.syscall = Syscall(tid, arch, self.registers, read)
         self.triggers = Triggers(tid, arch.triggers)
         self.rseq = Rseq(tid, arch, self.registers, read)
-        self.handlers = Handlers()
+        self.handlers = Handlers(read, is_newborn=plan is BORN and tid != pid)
         self.clock = Clock()
 
     @property
@@ -159,11 +123,27 @@ class Tracee:
 
     def note_handler_entry(self) -> None:
         """The frame shows the thread's alternate stack, even one that is now disarmed."""
-        sp, offset, stack = self.registers.sp, self.arch.trap_abi.context_at, None
-        if offset is not None:
-            _flags, _link, start, _mode, size = self.read_words(sp + offset, 5)
-            stack = span(start, size)
-        self.handlers.note_entry(sp, stack)
+        sp, offset = self.registers.sp, self.arch.trap_abi.context_at
+        if offset is None:
+            self.handlers.note_entry(sp, self.arch.word_size, None)
+            return
+        _flags, _link, start, _mode, size = words = self.read_words(sp + offset, 5)
+        self.handlers.note_entry(sp + offset, len(words) * self.arch.word_size, span(start, size))
+
+    def has_blocked(self, number: int) -> bool | None:
+        """Whether a signal that the kernel has just forced was blocked, or None if that is unknown.
+
+        Forcing unblocks it. Filters let a thread block all of our faults unseen, or none, and the
+        others then tell which it has done.
+        """
+        known, own = self.signals.known_mask, siginfo.bit(number)
+        if known is None:
+            return None
+        if self.plan.mode is Mode.FILTERED:
+            others = ptrace.get_sigmask(self.tid) & siginfo.OUR_FAULT_BITS & ~own
+            if others != known & siginfo.OUR_FAULT_BITS & ~own:
+                return bool(others)
+        return bool(known & own)
 
     def may_be_leaving_call(self) -> bool:
         """Whether a signal could be one that the thread's latest call has unblocked or sent."""

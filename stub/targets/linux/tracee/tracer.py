@@ -99,7 +99,9 @@ class Tracer:
         if is_unobserved or name == "rseq":
             tracee.rseq.may_have_moved()
         if is_unobserved or name == "sigaltstack":
-            tracee.handlers.forget(frames_too=is_unobserved)
+            tracee.handlers.forget_alternate_stack()
+        if is_unobserved:
+            tracee.handlers.lose_sight()
 
     def _run(self, tracee: Tracee, request: int, number: int) -> None:
         tracee.registers.release()

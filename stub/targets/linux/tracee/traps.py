@@ -2,9 +2,13 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
 from typing import NamedTuple
 
+from stub.targets import TargetError
 from stub.targets.linux.kernel.procfs import Memory
+from stub.targets.spans import PAGE
 
 _LONGEST = 8
 # A copy of our code is known by so many bytes after it. At another address they must vary so much.
@@ -44,7 +48,26 @@ class Traps:
         # If the program has overwritten our code, the bytes that we saved are out of date.
         if self._is_there(address, planted):
             self._memory.write(address, planted.original)
-        self._lifted[address] = self.planted.pop(address)
+        self._note_lifted(address)
+
+    def lift_by_pages(self) -> None:
+        """Lift what can be with one write for each page, which is quicker if there are hundreds."""
+        for _, group in groupby(self._addresses[:], key=lambda address: address // PAGE):
+            addresses = list(group)
+            start, end = addresses[0], addresses[-1] + len(self.planted[addresses[-1]].code)
+            data = bytearray(before := self._memory.read(start, end - start))
+            for address in addresses:
+                code, original, _ = self.planted[address]
+                if data.startswith(code, address - start):
+                    data[address - start : address - start + len(code)] = original
+            with suppress(TargetError):
+                if data != before:
+                    self._memory.write(start, bytes(data))
+                for address in addresses if len(data) == end - start else ():
+                    self._note_lifted(address)
+
+    def _note_lifted(self, address: int) -> None:
+        planted = self._lifted[address] = self.planted.pop(address)
         del self._addresses[bisect_left(self._addresses, address)]
         self._past[address, planted] = None
         if len(self._past) > _REMEMBERED + len(self._lifted):
@@ -66,7 +89,9 @@ class Traps:
 
         The caller is to write each original before it asks for the next, whose context it may be.
         """
-        sites = (site for site in self._past if site[0] in addresses)
+        sites = (
+            each for each in self._past if each[0] in addresses and each[0] not in self.planted
+        )
         for address, (code, original, following) in sorted(sites, reverse=True):
             if code != original and self.read(address, len(code + following)) == code + following:
                 yield address, original

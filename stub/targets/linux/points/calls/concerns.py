@@ -3,13 +3,25 @@
 from collections.abc import Iterable, Sequence
 from mmap import PROT_READ, PROT_WRITE
 
-from stub.targets.linux.inject.signal_actions import FAULT_BITS
+from stub.targets.linux.kernel.siginfo import OUR_FAULT_BITS, OUR_FAULTS
 from stub.targets.linux.points.layout import Layout
 from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.syscalls import background, footprint
-from stub.targets.linux.syscalls.rules import DUPLICATES, MAKE_DESCRIPTORS, Among
+from stub.targets.linux.syscalls.rules import (
+    MAKE_DESCRIPTORS,
+    RECEIVE_DESCRIPTORS,
+    TAKE_DESCRIPTORS,
+    Among,
+)
 from stub.targets.linux.tracee import AddressSpace, Call, Tracee, follows_file
-from stub.targets.pads.rules import LIST_SIZE, MARKS, MARKS_AT, condensed, pack_list
+from stub.targets.pads.filter_tests import (
+    LIST_SIZE,
+    MARKS,
+    MARKS_AT,
+    SIGNAL_MARKS_AT,
+    condensed,
+    pack_list,
+)
 from stub.targets.spans import EVERYWHERE, PAGE, allows, bounds, overlapping, pages
 
 Lists = dict[Among, tuple[range, ...]]
@@ -77,6 +89,8 @@ class Concerns:
         self._blocking: set[Tracee] = set()
         self._any_blocks = False
         self._marked: set[int] = set()
+        # The handlers of these signals have been seen to block all of our faults or none.
+        self.plain_handlers: set[int] = set()
         # The descriptors have been gone through with guards in use or not, and these files watched.
         self._marked_for: tuple[bool, frozenset[bytes]] | None = None
 
@@ -89,11 +103,16 @@ class Concerns:
             if ranges != self._written.get(among):
                 self._write_list(among, ranges)
         self._written = lists
+        for tracee in self._space.threads:  # A handler that began unfollowed may now matter.
+            tracee.handlers.lose_sight()
         guarded, files = bool(lists[Among.GUARDS]), _watched_files(self._space, self._table)
         had_guards, had_files = self._marked_for or (False, frozenset())
         if self._marked_for is None or guarded > had_guards or files - had_files:
             self._marked_for = guarded or had_guards, files | had_files
-            self._mark(self._space.descriptors.paths(self._space.live_tid()).items())
+            self._mark_all()
+
+    def _mark_all(self) -> None:
+        self._mark(self._space.descriptors.paths(self._space.live_tid()).items())
 
     def _write_list(self, among: Among, ranges: Sequence[range]) -> None:
         self._space.memory.write(self.address + among * LIST_SIZE, pack_list(ranges))
@@ -101,11 +120,19 @@ class Concerns:
     def forget(self) -> None:
         """The program may open files unseen from now on."""
         self._written, self._marked_for = {}, None
+        self.plain_handlers.clear()
+
+    def note_handler(self, number: int, mask: int) -> None:
+        """Call this at a handler's entry, with the mask that it has."""
+        if mask & OUR_FAULT_BITS in (0, OUR_FAULT_BITS) and number not in OUR_FAULTS:
+            self.plain_handlers.add(number)
+            self._space.memory.write(self.address + SIGNAL_MARKS_AT + number, b"\1")
 
     def note_mask(self, tracee: Tracee, mask: int) -> None:
         """Call this before a thread runs with its calls filtered."""
         blocking = self._blocking
-        (blocking.add if mask & FAULT_BITS else blocking.discard)(tracee)
+        is_ambiguous = (mask & OUR_FAULT_BITS).bit_count() in (1, len(OUR_FAULTS) - 1)
+        (blocking.add if is_ambiguous else blocking.discard)(tracee)
         if not (any_blocks := any(not each.gone for each in blocking)):
             blocking.clear()
         if any_blocks != self._any_blocks:
@@ -114,10 +141,15 @@ class Concerns:
 
     def note_call(self, tracee: Tracee, call: Call) -> None:
         """Call this at the exit of a call that has been followed."""
-        touched = [call.arguments[0] % (1 << 32)] if call.name in DUPLICATES else []
+        touched = [call.arguments[0] % (1 << 32)] if call.name in TAKE_DESCRIPTORS else []
         if call.name in MAKE_DESCRIPTORS and (result := tracee.syscall_result() or 0) >= 0:
             touched.append(result)
-        if self._marked_for:
+        if call.name == "rt_sigaction" and call.arguments[1] and call.arguments[0] < MARKS:
+            self.plain_handlers.discard(call.arguments[0])
+            self._space.memory.write(self.address + SIGNAL_MARKS_AT + call.arguments[0], b"\0")
+        if self._marked_for and self._marked_for[1] and call.name in RECEIVE_DESCRIPTORS:
+            self._mark_all()
+        elif self._marked_for:
             self._mark((each, self._space.descriptors.path(tracee.tid, each)) for each in touched)
 
     def _mark(self, descriptors: Iterable[tuple[int, bytes]]) -> None:

@@ -1,10 +1,10 @@
 """Turns the filters on when the program's calls are frequent, and off when they may miss one.
 
-Without filters every call is followed, so it is always safe to drop them.
+Without filters every call is followed, so dropping them misses nothing. It does stop every thread.
 """
 
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from mmap import PROT_EXEC
 from typing import TYPE_CHECKING
 
@@ -12,12 +12,13 @@ from stub.diagnostics import points_log
 from stub.targets.arch.pads import NoPad
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import ptrace
+from stub.targets.linux.kernel.siginfo import OUR_FAULT_BITS
 from stub.targets.linux.options import Options
 from stub.targets.linux.points.code.pads import Pads
 from stub.targets.linux.points.layout import Layout, Patch
 from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.syscalls.monitor import SyscallMonitor
-from stub.targets.linux.tracee import Call, Mode, Tracee
+from stub.targets.linux.tracee import Call, Mode, State, Tracee
 from stub.targets.spans import holding
 
 if TYPE_CHECKING:
@@ -46,12 +47,12 @@ class Filtering:
         # These are the filters while they are on.
         self._on: Filters | None = None
         self.is_on = self.has_been_on = self._is_stale = False
-        self._refusal = ""
+        self._refusal = self._latest_call = ""
         self._seconds_spent = 0.0
         self._dispatched = 0
 
     def why_calls_stop(self) -> str:
-        return self._refusal or "they may use its memory, or change the program's code or signals"
+        return self._refusal or f"filters must let us see such calls as {self._latest_call}"
 
     # For the installer
 
@@ -81,8 +82,8 @@ class Filtering:
     def _usable(self) -> "Filters":
         from stub.targets.linux.points.calls.filters import Filters  # Most programs never need it.
 
-        for name in self._options.disabled & {"filters", "pads"}:
-            raise NoPad(f"{name} are disabled")
+        if not (self._options.filters and self._options.pads):
+            raise NoPad(f"{'pads' if self._options.filters else 'filters'} are disabled")
         self._filters = self._filters or Filters(self._injector, self._pads, self._table)
         return self._filters
 
@@ -139,6 +140,7 @@ class Filtering:
 
     def note_call(self, tracee: Tracee, call: Call) -> None:
         """Call this at the exit of a call that has been followed."""
+        self._latest_call = call.name or f"number {call.number}"
         if self._on:
             self._on.concerns.note_call(tracee, call)
             if call.name == "brk":
@@ -149,17 +151,43 @@ class Filtering:
 
     # Resuming a thread
 
-    def lets_run(self, tracee: Tracee) -> bool:
+    def lets_run(self, tracee: Tracee, frame_is_clear: Callable[[], bool]) -> bool:
         """Whether a thread can do without being followed. If so, it must now be resumed.
 
         It cannot if it is past a filter already, or could get there by returning from a handler.
         """
-        if not self._on or tracee.state.in_syscall or tracee.signals.owed or tracee.handlers.frames:
+        if not self._on or tracee.goes_on_in_kernel():
             return False
-        if tracee.goes_on_in_kernel() or ptrace.get_dispatch(tracee.tid).mode:
+        if self._is_in_handler(self._on, tracee) or ptrace.get_dispatch(tracee.tid).mode:
             return False
-        self._on.concerns.note_mask(tracee, ptrace.get_sigmask(tracee.tid))
+        concerns, mask, owed = (
+            self._on.concerns,
+            ptrace.get_sigmask(tracee.tid),
+            tracee.signals.owed,
+        )
+        # A handler needs no following if its frame meets nothing, and its mask can be told later.
+        if owed and not (
+            tracee.state is State.SIGNAL_STOP
+            and [each.number in concerns.plain_handlers for each in owed] == [True]
+            and not mask & OUR_FAULT_BITS
+            and frame_is_clear()
+        ):
+            return False
+        concerns.note_mask(tracee, mask)
         return True
+
+    def _is_in_handler(self, filters: "Filters", tracee: Tracee) -> bool:
+        handlers = tracee.handlers
+        if not handlers.are_all_known:
+            filters.search_for_handlers(tracee)
+        if handlers.frames:
+            handlers.note_stack_pointer(tracee.registers.sp)
+        return bool(handlers.frames)
+
+    def note_handler_entry(self, tracee: Tracee) -> None:
+        if self._on:
+            mask = ptrace.get_sigmask(tracee.tid)
+            self._on.concerns.note_handler(tracee.signals.latest_taken, mask)
 
     @property
     def allowed_calls(self) -> range | None:

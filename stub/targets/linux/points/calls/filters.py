@@ -17,15 +17,17 @@ from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import procfs, ptrace
 from stub.targets.linux.points.calls.concerns import Concerns, Lists, lists_for
-from stub.targets.linux.points.calls.sites import CallSites, Survey
+from stub.targets.linux.points.calls.survey import CallSites, Survey
 from stub.targets.linux.points.code.pads import NotYet, Pads
 from stub.targets.linux.points.layout import Layout, Patch
 from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.syscalls.rules import Among, rule_for
+from stub.targets.linux.tracee import Tracee
+from stub.targets.linux.tracee.handlers import SEARCHED
 from stub.targets.pads.call_sites import CallSite
-from stub.targets.pads.rules import TABLE_SIZE, Rule, can_fire, condensed
+from stub.targets.pads.filter_tests import TABLE_SIZE, Rule, can_fire, condensed
 from stub.targets.pads.site import CompiledTest, Filter, patched_from
-from stub.targets.spans import pages, span
+from stub.targets.spans import holding, pages, span
 
 _ADDRESS = attrgetter("address")
 # A program with so many mappings may be near the kernel's limit, which ours count against.
@@ -38,8 +40,10 @@ _SWITCHED_LATER = (Among.EVERY_MASK,)
 class _Coverage(NamedTuple):
     sites: list[CallSite]
     pages: tuple[range, ...]
-    # If some code can make calls that no filter sees, the kernel stops all from outside this.
+    # Syscall user dispatch stops every call from outside this range, if the kernel has that.
     allowed: range | None
+    # Signal handlers return to these addresses.
+    returns: frozenset[int]
 
 
 class Filters:
@@ -61,12 +65,23 @@ class Filters:
         self._lists: Lists = {}
         self._our_memory: list[range] = []
         self._has_limit: bool | None = None
-        # Until this is set, dispatch stands in for a search of all of a large program's files.
+        # Until this is set, dispatch stands in for a search of all but the busiest file.
         self.is_thorough = False
 
     @property
     def allowed(self) -> range | None:
         return self._coverage.allowed if self._coverage else None
+
+    def search_for_handlers(self, tracee: Tracee) -> None:
+        assert self._coverage
+        sp, linkage, returns = tracee.registers.sp, tracee.arch.linkage, self._coverage.returns
+        region = holding(self._space.regions_under_points(), sp) or holding(
+            self._space.regions(), sp
+        )
+        stack = range(sp, min(region.end if region else sp, sp + SEARCHED))
+        tracee.handlers.search(stack, returns, linkage.address_mask)
+        if linkage.link and tracee.registers.get(linkage.link) & linkage.address_mask in returns:
+            tracee.handlers.note_unsaved_return(sp)
 
     # Laying out
 
@@ -131,10 +146,14 @@ class Filters:
                 f"the code at {survey.unknown[0].start:#x} cannot be searched for them, and this"
                 " kernel gives a tracer no syscall user dispatch"
             )
-        sites, allowed = _within_reach(survey, busiest, len(space.arch.syscalls.instructions[0]))
+        sites, allowed, length = survey.sites, None, len(space.arch.syscalls.instructions[0])
+        if has_dispatch:  # New code then needs nothing done, for which threads would be stopped.
+            sites, allowed = _within_reach(survey, busiest, length)
+        number = space.arch.syscalls.numbers["rt_sigreturn"]
+        returns = frozenset(site.start for site in sites if site.number == number)
         points_log.debug("%d system call sites; others are dispatched: %s", len(sites), allowed)
         touched = condensed([pages(range(site.start, site.address + 1)) for site in sites])
-        return _Coverage(sites, touched, allowed)
+        return _Coverage(sites, touched, allowed, returns)
 
     def _rule(self, number: int) -> Rule:
         return rule_for(self._space.arch.syscalls.names.get(number, ""))
@@ -220,10 +239,8 @@ class Filters:
         return not self._code.is_free_of_calls(code)
 
 
-def _within_reach(survey: Survey, busiest: int, length: int) -> tuple[list[CallSite], range | None]:
+def _within_reach(survey: Survey, busiest: int, length: int) -> tuple[list[CallSite], range]:
     """Dispatch spares one range of code, so take the one around the busiest call."""
-    if not survey.unknown:
-        return survey.sites, None
     low = max((each.stop for each in survey.unknown if each.start <= busiest), default=0)
     high = min((each.start for each in survey.unknown if each.stop > busiest), default=1 << 64)
     sites = [site for site in survey.sites if low <= site.address < high]

@@ -38,12 +38,11 @@ _GROUPS: dict[str, tuple[Shape, ...]] = {
 SHAPES = {name: shapes for names, shapes in _GROUPS.items() for name in names.split()}
 
 _TCGETS, _TIOCGWINSZ, _FIONREAD, _FIONBIO, _FIOCLEX = 0x5401, 0x5413, 0x541B, 0x5421, 0x5451
-_SO_TYPE, _SO_ERROR, _SO_SNDBUF, _SO_RCVBUF = 3, 4, 7, 8
 # These calls are of this kind only if the argument at a place has one of some values.
 ONLY_IF = {
     "ioctl": (1, (_TCGETS, _TIOCGWINSZ, _FIONREAD, _FIONBIO, _FIOCLEX)),
-    "getsockopt": (2, (_SO_TYPE, _SO_ERROR, _SO_SNDBUF, _SO_RCVBUF)),
-    "setsockopt": (4, (1, 4)),  # No value of these lengths holds a 64-bit address.
+    "getsockopt": (2, (1, 2, 3, 4, 7, 8, 9, 11)),  # As for TCP_NODELAY, SO_ERROR and TCP_INFO.
+    "setsockopt": (4, (1, 4, 8)),  # No value of these lengths holds an address.
 }
 
 

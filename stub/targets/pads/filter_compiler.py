@@ -9,9 +9,9 @@ from itertools import groupby
 from stub.targets.arch.pads.listing import Label
 from stub.targets.arch.registers import Register
 from stub.targets.bytecode.opcodes import Op
-from stub.targets.pads import rules
+from stub.targets.pads import filter_tests as tests
+from stub.targets.pads.filter_tests import ALWAYS, ENTRY, LIST_SIZE, NEVER, Rule, Test
 from stub.targets.pads.frame import Frame
-from stub.targets.pads.rules import ALWAYS, ENTRY, LIST_SIZE, NEVER, Rule, Test
 
 REGISTERS_NEEDED = 9
 _WORD, _TAG_BITS = 8, 8
@@ -76,27 +76,27 @@ class FilterCompiler:
         """The code falls through if the answer is no."""
         emitter, value = self._emitter, self._value
         match test:
-            case rules.IsOn(among):
+            case tests.IsOn(among):
                 emitter.constant(value, self._table + among * LIST_SIZE)
                 emitter.fetch(value, value, _WORD, _WORD)
                 emitter.branch(value, yes, if_zero=False)
-            case rules.Touches():
+            case tests.Touches():
                 self._touches(test, yes)
-            case rules.PiecesTouch():
+            case tests.PiecesTouch():
                 self._pieces_touch(test, yes)
-            case rules.MessagesTouch():
+            case tests.MessagesTouch():
                 self._messages_touch(test, yes)
-            case rules.HasBits(argument, bits) | rules.PointsAtBits(argument, bits):
+            case tests.HasBits(argument, bits):
                 self._argument(value, argument)
-                if isinstance(test, rules.PointsAtBits):
-                    emitter.fetch(value, value, 0, _WORD)
                 emitter.apply(Op.BIT_AND, value, bits)
                 emitter.branch(value, yes, if_zero=False)
-            case rules.IsAmong():
+            case tests.PointsAtSomeBits():
+                self._points_at_some_bits(test, yes)
+            case tests.IsAmong():
                 self._is_among(test, yes)
-            case rules.IsMarked():
+            case tests.IsMarked():
                 self._is_marked(test, yes)
-            case rules.NamesPath():
+            case tests.NamesPath():
                 self._names_path(test, yes)
 
     def _fetch_register(self, target: int, register: Register) -> None:
@@ -129,7 +129,7 @@ class FilterCompiler:
         self._emitter.shift(Op.RSH_UNSIGNED, self._value, bits)
         self._emitter.branch(self._value, yes, if_zero=False)
 
-    def _touches(self, test: rules.Touches, yes: Label) -> None:
+    def _touches(self, test: tests.Touches, yes: Label) -> None:
         self._argument(self._start, test.argument)
         if test.times is None:
             self._emitter.constant(self._end, test.size)
@@ -142,7 +142,7 @@ class FilterCompiler:
                 self._emitter.apply(Op.ADD, self._end, test.more)
         self._overlaps(test.among, yes)
 
-    def _pieces_touch(self, test: rules.PiecesTouch, yes: Label) -> None:
+    def _pieces_touch(self, test: tests.PiecesTouch, yes: Label) -> None:
         self._argument(self._entry, test.argument)
         if test.count is None:
             self._argument(self._count, test.argument + 1)
@@ -172,7 +172,7 @@ class FilterCompiler:
             self._emitter.apply(Op.MUL, self._end, unit)
         self._overlaps(among, yes)
 
-    def _messages_touch(self, test: rules.MessagesTouch, yes: Label) -> None:
+    def _messages_touch(self, test: tests.MessagesTouch, yes: Label) -> None:
         emitter, again, done = self._emitter, Label(), Label()
         self._argument(self._header, test.argument)
         if test.times is None:
@@ -183,7 +183,7 @@ class FilterCompiler:
         self._listing.place(again)
         emitter.branch(self._messages, done, if_zero=True)
         self._message_touches(test.among, yes)
-        emitter.apply(Op.ADD, self._header, rules.MESSAGE_SIZE)
+        emitter.apply(Op.ADD, self._header, tests.MESSAGE_SIZE)
         emitter.apply(Op.ADD, self._messages, -1)
         self._listing.jump(again)
         self._listing.place(done)
@@ -191,7 +191,7 @@ class FilterCompiler:
     def _message_touches(self, among: int, yes: Label) -> None:
         emitter, header = self._emitter, self._header
         emitter.move(self._start, header)
-        emitter.constant(self._end, rules.MESSAGE_SIZE)
+        emitter.constant(self._end, tests.MESSAGE_SIZE)
         self._overlaps(among, yes)
         emitter.fetch(self._start, header, 0, _WORD)
         emitter.constant(self._end, _ADDRESS_SIZE)
@@ -212,7 +212,7 @@ class FilterCompiler:
         self._emitter.shift(Op.LSH, register, 64 - bits)
         self._emitter.shift(Op.RSH_UNSIGNED, register, 64 - bits)
 
-    def _is_among(self, test: rules.IsAmong, yes: Label) -> None:
+    def _is_among(self, test: tests.IsAmong, yes: Label) -> None:
         no = Label()
         self._argument(self._start, test.argument)
         self._keep_low_bits(self._start, 32)
@@ -221,15 +221,24 @@ class FilterCompiler:
             self._listing.jump(yes)
         self._listing.place(no)
 
-    def _is_marked(self, test: rules.IsMarked, yes: Label) -> None:
+    def _points_at_some_bits(self, test: tests.PointsAtSomeBits, yes: Label) -> None:
+        word, no = self._start, Label()
+        self._argument(word, test.argument)
+        self._emitter.fetch(word, word, 0, _WORD)
+        self._emitter.apply(Op.BIT_AND, word, test.bits)
+        self._if_equal(word, (0, test.bits), no)
+        self._listing.jump(yes)
+        self._listing.place(no)
+
+    def _is_marked(self, test: tests.IsMarked, yes: Label) -> None:
         emitter, value = self._emitter, self._value
         self._argument(value, test.argument)
-        emitter.apply(Op.BIT_AND, value, rules.MARKS - 1)
-        emitter.apply(Op.ADD, value, self._table + rules.MARKS_AT)
+        emitter.apply(Op.BIT_AND, value, tests.MARKS - 1)
+        emitter.apply(Op.ADD, value, self._table + test.marks_at)
         emitter.fetch(value, value, 0, 1)
         emitter.branch(value, yes, if_zero=False)
 
-    def _names_path(self, test: rules.NamesPath, yes: Label) -> None:
+    def _names_path(self, test: tests.NamesPath, yes: Label) -> None:
         """`end` gathers the latest bytes. A string is read no further than its end."""
         emitter, latest, again, ended = self._emitter, self._end, Label(), Label()
         self._argument(self._cursor, test.argument)

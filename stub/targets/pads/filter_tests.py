@@ -15,7 +15,8 @@ ENTRY = struct.Struct("<QQ")
 LIST_SIZE = ENTRY.size * (MOST_RANGES + 1)
 # There is a byte for each descriptor, modulo their count.
 MARKS_AT, MARKS = _MOST_LISTS * LIST_SIZE, 1024
-TABLE_SIZE = MARKS_AT + MARKS
+SIGNAL_MARKS_AT = MARKS_AT + MARKS
+TABLE_SIZE = SIGNAL_MARKS_AT + MARKS
 MESSAGE_SIZE = 64
 
 
@@ -62,7 +63,9 @@ class HasBits:
 
 
 @dataclass(frozen=True)
-class PointsAtBits:
+class PointsAtSomeBits:
+    """The word there has some of these bits, but not all."""
+
     argument: int
     bits: int
 
@@ -78,7 +81,10 @@ class IsAmong:
 
 @dataclass(frozen=True)
 class IsMarked:
+    """The argument is a descriptor or, with `SIGNAL_MARKS_AT`, a signal."""
+
     argument: int
+    marks_at: int = MARKS_AT
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ class NamesPath:
 
 
 Test = (
-    IsOn | Touches | PiecesTouch | MessagesTouch | HasBits | PointsAtBits | IsAmong | IsMarked
+    IsOn | Touches | PiecesTouch | MessagesTouch | HasBits | PointsAtSomeBits | IsAmong | IsMarked
     | NamesPath
 )  # fmt: skip
 # A call is stopped if it passes every test of some clause.

@@ -14,7 +14,7 @@ from stub.targets.linux.tracee import AddressSpace, is_shared
 from stub.targets.pads.call_sites import CallSite, Findings, candidates, find_calls
 from stub.targets.spans import bounds, common, overlapping, span, subtract
 
-# So much code takes a few hundredths of a second to search. More is searched only if need be.
+# So much code takes a few hundredths of a second to search.
 _MOST_GLANCED = 1 << 24
 # A copy of a short jump could not be repaired, so those go only in code that no program copies.
 _C_LIBRARY = re.compile(rb"/(libc[.-]|ld-)[^/]*$")
@@ -36,15 +36,14 @@ class CallSites:
     def survey(
         self, unwritable: Container[int], ours: Sequence[range], only_around: int | None
     ) -> Survey:
-        """Given an address, search no new code but that around it, unless there is little."""
+        """Given an address, search only the code around it."""
         regions, survey = self._space.regions(), Survey([], [])
         limit = self._space.arch.user_limit  # Above it lies x86's vsyscall page, which makes none.
         executable = (r for r in regions if r.protection & PROT_EXEC and r.start < limit)
         code = [region for region in executable if subtract([bounds(region)], ours)]
-        is_brief = only_around and sum(len(bounds(region)) for region in code) > _MOST_GLANCED
         for region in code:
             addresses = bounds(region)
-            is_left = is_brief and only_around not in addresses and addresses not in self._found
+            is_left = only_around is not None and only_around not in addresses
             found = None if is_left or _can_change(region, regions) else self._of(region, regions)
             if found is None or any(site.address in unwritable for site in found.sites):
                 survey.unknown.append(addresses)
