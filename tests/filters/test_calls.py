@@ -36,7 +36,7 @@ def test_everyday_calls_are_not_stopped(busy, command, options):
     gdb = busy("everyday", options)
     gdb(command)
     assert stops_until_done(gdb) == []
-    assert 0 < stops_of(gdb) < 1000, "the program has made 36,000 calls"
+    assert 0 < stops_of(gdb) < 1000, "the program has made 46,000 calls"
     run_to_end(gdb)
 
 
@@ -70,6 +70,19 @@ def test_a_call_that_is_written_into_executable_memory_is_seen(busy, command):
     gdb = busy("generated writable")
     gdb(command)
     assert_stops_once_in_cause(gdb)
+
+
+@pytest.mark.board
+@pytest.mark.parametrize(
+    ("variant", "command"),
+    [("in-handler", WATCH), ("in-handler", WATCH_WORD), ("in-handler frame", "awatch -l *watched")],
+)
+def test_a_handler_that_began_before_the_watch_returns_into_its_call(busy, variant, command):
+    gdb = busy(variant)
+    gdb(command)
+    assert len(stops_until_done(gdb)) == 1
+    gdb.filtered()
+    run_to_end(gdb)
 
 
 @pytest.mark.skipif(bool(THERE), reason="the environment does not reach a board")
@@ -136,6 +149,9 @@ def test_stepping_through_a_filter_shows_the_programs_own_code(busy, variant, fu
         ("transfer pipe", ("--disable", "filters,hardware")),
         ("transfer writev", ()),
         ("transfer waitall", ()),
+        ("transfer waitall recvmsg", ()),
+        ("transfer sendfile", ()),
+        ("transfer timeout", ()),
         on_boards("cancel", ()),
         on_boards("children", ()),
         ("maps", ()),

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <setjmp.h>
 #include <spawn.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 #include <sys/uio.h>
@@ -91,6 +92,21 @@ static long restarted(int file, void *buffer, size_t size) {
     return read(file, buffer, size);
 }
 
+static void be_busy_and_refill(int number) { ready(), be_busy(), refill(number); }
+
+/* The test sets its watchpoint in this handler, whose beginning trapline has not followed. */
+static void restart_after_unseen_handler(void) {
+    stack_t alternate = {.ss_sp = map(16 * PAGE, RW, ANONYMOUS, -1), .ss_size = 15 * PAGE + 2048};
+    if (HAS("frame")) watched = (Large *)((char *)alternate.ss_sp + alternate.ss_size);
+    struct sigaction action = {.sa_handler = be_busy_and_refill,
+                               .sa_flags = SA_RESTART | SA_ONSTACK};
+    CHECK(sigaltstack(&alternate, NULL) == 0 && sigaction(SIGALRM, &action, NULL) == 0);
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 200000}, NULL);
+    CHECK(read(ends[0], WORD, 8) == 8);
+    done();
+    _exit(passed());
+}
+
 static Reader *reader(void) {
     if (HAS("syscall")) return through_syscall;
     if (HAS("readv") || HAS("recvmsg") || HAS("recvmmsg")) return through_vector;
@@ -127,6 +143,9 @@ static void make_everyday_calls(void) {
         CHECK((round % 2 ? through_vector : through_syscall)(ends[0], buffer, 8) == 8);
         CHECK(munmap(map(1 << 20, RW, ANONYMOUS, -1), 1 << 20) == 0);
         CHECK(close(open("/", O_RDONLY)) == 0);
+        sigset_t all;
+        sigfillset(&all), sigprocmask(SIG_SETMASK, &all, &some);
+        sigprocmask(SIG_SETMASK, &some, NULL);
     }
 }
 
@@ -166,6 +185,16 @@ static void keep_masks(void) {
         CHECK(chosen(-1, NULL, 0) == -EBADF);
         check_mask(numbers[index], numbers[index + 1]);
     }
+    sigset_t all, none;
+    sigfillset(&all), sigemptyset(&none);
+    for (int round = 0; round < 3; round++) {
+        sigprocmask(SIG_SETMASK, &none, NULL), raise(SIGUSR1), meet_points();
+        sigprocmask(SIG_SETMASK, &all, NULL);
+        check_mask(SIGTRAP, SIGKILL), check_mask(SIGSEGV, SIGKILL);
+        sigprocmask(SIG_SETMASK, &none, NULL);
+        sigaddset(&none, SIGUSR2), sigprocmask(SIG_BLOCK, &none, NULL);
+        check_mask(SIGUSR2, SIGTRAP), check_mask(SIGUSR2, SIGSEGV);
+    }
     CHECK(faults == 0);
 }
 
@@ -175,8 +204,14 @@ static char sent[LONG], received[LONG];
 static void *transfer(void *unused) {
     struct iovec halves[] = {{sent, LONG / 2}, {sent + LONG / 2, LONG / 2}};
     be_busy();
+    struct msghdr whole = {.msg_iov = &(struct iovec){received, LONG}, .msg_iovlen = 1};
+    int file = memfd_create("sent", 0);
+    CHECK(pwrite(file, sent, LONG, 0) == LONG);
+    if (HAS("timeout")) setsockopt(ends[1], SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){600}, 16);
     sleeper = gettid();
-    if (HAS("waitall")) CHECK(recv(ends[0], received, LONG, MSG_WAITALL) == LONG);
+    if (HAS("sendfile")) CHECK(sendfile(ends[1], file, NULL, LONG) == LONG);
+    else if (HAS("recvmsg")) CHECK(recvmsg(ends[0], &whole, MSG_WAITALL) == LONG);
+    else if (HAS("waitall")) CHECK(recv(ends[0], received, LONG, MSG_WAITALL) == LONG);
     else CHECK((HAS("writev") ? writev(ends[1], halves, 2) : write(ends[1], sent, LONG)) == LONG);
     return unused;
 }
@@ -236,6 +271,7 @@ int main(int count, char **words) {
     CHECK((HAS("pipe") ? pipe(ends) : socketpair(AF_UNIX, SOCK_STREAM, 0, ends)) == 0);
     if (HAS("shared")) use_page(map(PAGE, RW, MAP_SHARED | MAP_ANONYMOUS, -1));
     if (HAS("threaded")) become_threaded();
+    if (HAS("in-handler")) restart_after_unseen_handler();
     meet();
     if (HAS("longjmp") && !sigsetjmp(outside, 1)) signal(SIGUSR1, jump_out), raise(SIGUSR1);
     be_busy();

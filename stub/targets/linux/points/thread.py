@@ -178,11 +178,10 @@ class ThreadPoints:
         self.passing = None
         self.accesses.step_ended()
         self.syscall.abandon()
-        self.tracee.syscall.note(self.tracee.syscall.entering())
-        if self.tracee.handlers.frames:
-            self.tracee.handlers.note_call(
-                self.tracee.syscall.current.name, self.tracee.registers.sp
-            )
+        tracee = self.tracee
+        tracee.syscall.note(call := tracee.syscall.entering())
+        if tracee.handlers.frames:
+            tracee.handlers.note_call(call.name, tracee.registers.sp)
 
     def release(self) -> None:
         """The thread's stop has been handled, so it no longer needs what it had claimed."""

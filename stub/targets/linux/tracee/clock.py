@@ -9,12 +9,15 @@ from stub.targets.api.activity import BlockedCall
 _RESPITE_FACTOR, _LONGEST_RESPITE = 8, 0.1
 # Going into a stop and out of it counts as running, and takes up to so many times the holding.
 _SWITCHING = 2
+# One long stop is no starving, so it takes this many signals in a row.
+_STARVING = 2
 
 
 class _Tick(NamedTuple):
     place: tuple[int, int]
     held: float
     ran: float
+    stuck: int = 0
 
 
 class Clock:
@@ -26,7 +29,7 @@ class Clock:
         self.last_call: BlockedCall | None = None
         # Until this time, the thread runs with its signals held back.
         self.respite_ends = 0.0
-        self._tick: _Tick | None = None
+        self._tick: _Tick = _Tick((0, 0), 0, 0)
 
     def note_stopped(self) -> None:
         self._stopped_at = monotonic()
@@ -55,12 +58,12 @@ class Clock:
     def note_tick(self, pc: int, sp: int) -> None:
         """A timer's signal has come. A thread that has not moved or run since the last starves."""
         before, now = self._tick, _Tick((pc, sp), self._held, self.let_run(running=False))
-        self._tick = now
-        if before and before.place == now.place:
-            held = now.held - before.held
-            if now.ran - before.ran < _SWITCHING * held:
-                self.respite_ends = monotonic() + min(_RESPITE_FACTOR * held, _LONGEST_RESPITE)
-                self._tick = None
+        held = now.held - before.held
+        is_stuck = before.place == now.place and now.ran - before.ran < _SWITCHING * held
+        self._tick = now._replace(stuck=before.stuck + 1 if is_stuck else 0)
+        if self._tick.stuck == _STARVING:
+            self.respite_ends = monotonic() + min(_RESPITE_FACTOR * held, _LONGEST_RESPITE)
+            self._tick = now
 
     def end_respite(self) -> None:
         self.respite_ends = 0.0

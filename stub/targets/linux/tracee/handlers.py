@@ -14,8 +14,10 @@ from stub.targets.spans import span
 # No CPU has a larger signal frame than this.
 SIGNAL_FRAME = 1 << 16
 # A thread whose stack pointer is further below a frame is on another stack. A handler that began
-# unseen is looked for only so far up, and one that has yet to save its return address is shallow.
-_DEEPEST, SEARCHED, _SHALLOW = 1 << 23, 1 << 18, 256
+# unseen is looked for only so far up.
+_DEEPEST, SEARCHED = 1 << 23, 1 << 18
+# A frame's `ucontext_t` lies less than this far above the stack pointer of the return.
+_SHALLOW = 256
 
 
 class _Frame(NamedTuple):
@@ -38,11 +40,8 @@ class Handlers:
         self.frames.add(_Frame(context, self._read(context, length), _DEEPEST))
         self.alternate_stack = alternate_stack
 
-    def note_unsaved_return(self, sp: int) -> None:
-        self.frames.add(_Frame(sp + _SHALLOW, b"", SEARCHED))
-
     def note_call(self, name: str, sp: int) -> None:
-        self.note_stack_pointer(sp + _SHALLOW + 1 if name.endswith("sigreturn") else sp)
+        self.note_stack_pointer(sp + _SHALLOW if name.endswith("sigreturn") else sp)
 
     def note_stack_pointer(self, sp: int) -> None:
         """A handler can end by `longjmp`, so go by where the thread is too."""

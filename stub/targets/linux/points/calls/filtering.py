@@ -158,7 +158,7 @@ class Filtering:
         """
         if not self._on or tracee.goes_on_in_kernel():
             return False
-        if self._is_in_handler(self._on, tracee) or ptrace.get_dispatch(tracee.tid).mode:
+        if self._on.is_in_handler(tracee) or ptrace.get_dispatch(tracee.tid).mode:
             return False
         concerns, mask, owed = (
             self._on.concerns,
@@ -175,14 +175,6 @@ class Filtering:
             return False
         concerns.note_mask(tracee, mask)
         return True
-
-    def _is_in_handler(self, filters: "Filters", tracee: Tracee) -> bool:
-        handlers = tracee.handlers
-        if not handlers.are_all_known:
-            filters.search_for_handlers(tracee)
-        if handlers.frames:
-            handlers.note_stack_pointer(tracee.registers.sp)
-        return bool(handlers.frames)
 
     def note_handler_entry(self, tracee: Tracee) -> None:
         if self._on:

@@ -72,16 +72,25 @@ class Filters:
     def allowed(self) -> range | None:
         return self._coverage.allowed if self._coverage else None
 
-    def search_for_handlers(self, tracee: Tracee) -> None:
+    def is_in_handler(self, tracee: Tracee) -> bool:
         assert self._coverage
-        sp, linkage, returns = tracee.registers.sp, tracee.arch.linkage, self._coverage.returns
-        region = holding(self._space.regions_under_points(), sp) or holding(
-            self._space.regions(), sp
-        )
-        stack = range(sp, min(region.end if region else sp, sp + SEARCHED))
-        tracee.handlers.search(stack, returns, linkage.address_mask)
-        if linkage.link and tracee.registers.get(linkage.link) & linkage.address_mask in returns:
-            tracee.handlers.note_unsaved_return(sp)
+        handlers, registers, returns = tracee.handlers, tracee.registers, self._coverage.returns
+        link, mask = tracee.arch.linkage.link, tracee.arch.linkage.address_mask
+        if registers.pc in returns or (link and registers.get(link) & mask in returns):
+            handlers.lose_sight()  # Its return address is not on the stack, but may come to be.
+            return True
+        if not handlers.are_all_known:
+            handlers.search(self._stack_from(registers.sp), returns, mask)
+        if handlers.frames:
+            handlers.note_stack_pointer(registers.sp)
+        return bool(handlers.frames)
+
+    def _stack_from(self, sp: int) -> range:
+        space = self._space
+        region = holding(space.regions_under_points(), sp) or holding(space.regions(), sp)
+        # A stack among a file's data can go on into the next mapping.
+        is_whole = region and not region.path.startswith(b"/")
+        return range(sp, min(region.end, sp + SEARCHED) if region and is_whole else sp + SEARCHED)
 
     # Laying out
 
