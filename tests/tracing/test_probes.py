@@ -32,4 +32,4 @@ def test_a_conditional_breakpoint_on_a_probe(debug):
     gdb("break -probe-stap gc__start", "condition 2 $_probe_arg0 == 2")
     assert "Breakpoint 2, " in gdb("continue")
     assert gdb.value("$_probe_arg0") == "2"
-    assert re.search(r" 1 +(in the stub|compiled)", gdb("monitor points"))
+    assert re.search(r" 1 +\d+ +[\d.]+ +(in the stub|compiled)", gdb("monitor points"))

@@ -36,6 +36,9 @@ SITUATIONS = [
         (Situation(State.SIGNAL_STOP, NOP, enters_handler=True, passes_first=True), Mode.STEP),
         (Situation(State.EVENT_STOP, NOP, in_group_stop=True), Mode.LISTEN),
         (Situation(State.EVENT_STOP, reenters=True), Mode.ENTER_SYSCALL),
+        (Situation(State.SYSCALL_EXIT, is_filtered=True), Mode.FILTERED),
+        (Situation(State.SIGNAL_STOP, has_respite=True), Mode.TO_SYSCALL),
+        (Situation(State.SIGNAL_STOP, NOP, has_respite=True), Mode.STEP),
     ],
 )
 def test_the_mode(situation, mode):

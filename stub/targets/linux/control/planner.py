@@ -50,7 +50,7 @@ def plan_resume(situation: Situation) -> Plan:
         return Plan(Mode.LISTEN, delivers=False)
     if situation.reenters:
         return _REENTER
-    if situation.has_respite:
+    if situation.has_respite and not (step and step.enters_kernel):
         return _RESPITE if step is None else _plan_step(step, True)._replace(delivers=True)
     if step is None and not situation.follows_syscalls:
         if situation.is_filtered:

@@ -25,6 +25,7 @@ def resume_threads(threads: Sequence[LinuxThread], defer: hits.Defer) -> bool:
     """Resume threads of one process. Return False if statuses must be handled before a retry."""
     process = threads[0].process
     points, actions = process.space_points, process.signal_actions
+    _review_respites(threads)
     stepping = {thread.points: thread.is_to_step() for thread in threads}
     if not points.prepare(stepping):
         return False
@@ -102,7 +103,7 @@ def _situation(thread: LinuxThread, steps: bool, sees_calls: bool) -> Situation:
         tracee.syscall.require_reentry(False)
         if state is not _ENTRY and tracee.goes_on_in_kernel():
             return Situation(state, reenters=True)
-    if tracee.clock.respite_ends and _has_respite(tracee):
+    if tracee.clock.respite_ends:
         return Situation(state, _next_step(thread) if steps else None, has_respite=True)
     restarts = thread.restarts
     follows = bool(restarts.is_timing or restarts.unfinished or thread.process.caught_syscalls)
@@ -121,12 +122,12 @@ def _situation(thread: LinuxThread, steps: bool, sees_calls: bool) -> Situation:
     return situation
 
 
-def _has_respite(tracee: Tracee) -> bool:
-    has_time = time.monotonic() < tracee.clock.respite_ends
-    if has_time and not (tracee.signals.is_owed_fault() or tracee.goes_on_in_kernel()):
-        return True
-    tracee.clock.end_respite()
-    return False
+def _review_respites(threads: Sequence[LinuxThread]) -> None:
+    """Decide this first, because a thread that is to enter a handler needs other things opened."""
+    for tracee in [thread.tracee for thread in threads if thread.tracee.clock.respite_ends]:
+        is_over = time.monotonic() >= tracee.clock.respite_ends
+        if is_over or tracee.signals.is_owed_fault() or tracee.goes_on_in_kernel():
+            tracee.clock.end_respite()
 
 
 def _next_step(thread: LinuxThread) -> Step:

@@ -119,7 +119,8 @@ class Tracee:
         """Whether resuming the thread now would start a signal handler."""
         if not self.signals.owed or self.state is not State.SIGNAL_STOP:
             return False
-        return not self.syscall.must_reenter and self.signals.first_has_handler()
+        is_held = self.syscall.must_reenter or self.clock.respite_ends
+        return not is_held and self.signals.first_has_handler()
 
     def note_handler_entry(self) -> None:
         """The frame shows the thread's alternate stack, even one that is now disarmed."""
