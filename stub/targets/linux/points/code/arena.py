@@ -89,7 +89,7 @@ def free_gaps(regions: Sequence[Region], site: int) -> Iterator[range]:
                 end -= _ROOM_FOR_STACK
             if start >= heap_end:
                 start = max(start, heap_end + heap_room)
-            if start < end:
+            if start < end and above.path != b"[vsyscall]":  # That lies beyond the last address.
                 gaps.append(range(start, end))
         gaps.sort(key=lambda gap: min(abs(gap.start - site), abs(gap.stop - site)))
         # A small gap is often one that the program has just made, and will map again.
