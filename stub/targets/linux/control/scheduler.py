@@ -157,6 +157,7 @@ class Scheduler:
             return
         try:
             if tracee.state is State.SYSCALL_ENTRY:
+                thread.points.syscall.abandon()  # It may have been given copies for the call.
                 thread.process.space_points.injector.put_off_syscall(tracee)
             elif tracee.state is State.SYSCALL_EVENT:
                 self._tracer.resume(tracee, Plan(Mode.FINISH_SYSCALL))
