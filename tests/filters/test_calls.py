@@ -47,6 +47,13 @@ def test_a_handler_that_is_left_by_longjmp_does_not_keep_calls_followed(busy):
     assert stops_of(gdb) < 3000
 
 
+@pytest.mark.board
+def test_a_call_that_is_the_target_of_a_branch_is_filtered_too(busy):
+    gdb = busy("by-branch all-code")
+    gdb(WATCH_WORD, "continue")
+    assert stops_of(gdb) < 20_000, "the program has made 30,000 calls there"
+
+
 @pytest.mark.parametrize("command", [WATCH_WORD, WATCH], ids=["trigger", "guard"])
 @pytest.mark.parametrize(
     "variant",
@@ -55,7 +62,9 @@ def test_a_handler_that_is_left_by_longjmp_does_not_keep_calls_followed(busy):
         *("readv", "recvmmsg", "stdio", "own", "no-room", "read threaded", "restarted threaded"),
         on_boards("generated"),
         "generated busy-again",
-        *(pytest.param(each, marks=x86_only) for each in ("by-branch", "int80")),
+        on_boards("by-branch all-code"),
+        *(f"{each} all-code" for each in ("own", "no-room", "no-table", "generated")),
+        *(pytest.param(each, marks=x86_only) for each in ("int80", "int80 all-code")),
     ],
 )
 def test_a_write_by_the_kernel_is_seen_wherever_the_call_is_made(busy, variant, command):
@@ -104,7 +113,7 @@ def instructions_of(gdb, function):
 @pytest.mark.parametrize("options", [(), TRAPS], ids=["trigger", "trap"])
 @pytest.mark.parametrize("index", [0, -3, -2], ids=["first", "last", "on-the-call"])
 def test_a_breakpoint_in_the_way_of_a_filter_is_hit(busy, options, index):
-    gdb = busy("own", options)
+    gdb = busy("own all-code", options)
     gdb(WATCH, "tbreak send_word", "continue")
     gdb.filtered()
     address = instructions_of(gdb, "read_plainly")[index]
@@ -115,14 +124,15 @@ def test_a_breakpoint_in_the_way_of_a_filter_is_hit(busy, options, index):
 
 @pytest.mark.parametrize("options", [(), TRAPS], ids=["trigger", "trap"])
 def test_a_false_condition_in_the_way_of_a_filter_hides_no_call(busy, options):
-    gdb = busy("own", options)
+    gdb = busy("own all-code", options)
     gdb(WATCH, "break *read_plainly if never")
     assert_stops_once_in_cause(gdb)
 
 
 @pytest.mark.board
 @pytest.mark.parametrize(
-    ("variant", "function"), [("own", "read_plainly"), ("no-room", "read_without_room")]
+    ("variant", "function"),
+    [("own all-code", "read_plainly"), ("no-room all-code", "read_without_room")],
 )
 def test_stepping_through_a_filter_shows_the_programs_own_code(busy, variant, function):
     gdb = busy(variant)

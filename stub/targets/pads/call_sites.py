@@ -28,15 +28,26 @@ _LONGEST_PADDING, _PREPARING_LINES, _HIGHEST_NUMBER = 64, 6, 1024
 _ADDRESS = attrgetter("address")
 
 
+class Way(NamedTuple):
+    """Instructions that fall or branch to a call. A filter replaces them."""
+
+    start: int
+    end: int
+    # They have room only for a short jump, so the real one goes in the padding before them.
+    uses_padding: bool = False
+
+
 class CallSite(NamedTuple):
     address: int
     # Every way to the call sets this number. It is None if the number varies, or is another ABI's.
     number: int | None
-    # Every way to the call leads through the instructions from here on, which a filter replaces.
-    # It equals `address` where there is no room for a jump.
-    start: int
-    # They have room only for a short jump, so the real one goes in the padding before them.
-    uses_padding: bool = False
+    # These are all of the ways to the call. There are none if one of them has no room for a jump.
+    ways: tuple[Way, ...] = ()
+
+    @property
+    def extent(self) -> range:
+        edges = [self.address, *(edge for way in self.ways for edge in (way.start, way.end))]
+        return range(min(edges), max(edges) + 1)
 
 
 class Findings(NamedTuple):
@@ -73,9 +84,11 @@ def find_calls(
     for address in found:
         search.examine(address)
     sites, doubts = search.findings
-    if not may_hop:
-        sites = [CallSite(s.address, s.number, s.address) if s.uses_padding else s for s in sites]
-    return Findings(sites, doubts)
+    # One call's way can hold a branch to another.
+    ways = sorted(way for site in sites for way in site.ways)
+    unfit = {way for pair in pairwise(ways) if pair[0].end > pair[1].start for way in pair}
+    unfit.update(way for way in ways if way.uses_padding and not may_hop)
+    return Findings([s if unfit.isdisjoint(s.ways) else s._replace(ways=()) for s in sites], doubts)
 
 
 class _Search:
@@ -83,6 +96,7 @@ class _Search:
         self._backend = arch.pad_backend()
         self._native = arch.syscalls.instructions[0]
         self._longest = arch.instructions.max_length
+        self._calls_lose_number = arch.syscalls.number is not arch.syscalls.result
         self._read = read
         self._code = code
         self._functions = functions
@@ -142,8 +156,8 @@ class _Search:
     def _site(self, index: int) -> CallSite:
         address = self._body.lines[index].address
         if self._read(address, len(self._native)) != self._native:
-            return CallSite(address, None, address)
-        return CallSite(address, self._body.number_at(index), *self._room(index))
+            return CallSite(address, None)
+        return CallSite(address, self._body.number_at(index), self._ways(index))
 
     def _padding_before(self, start: int) -> list[Line]:
         """Control does not fall from one function into the padding that follows it."""
@@ -152,18 +166,41 @@ class _Search:
         is_padding = lines and all(line.role is Role.PADDING for line in lines)
         return [Line(end - 1, Role.RETURN), *lines] if is_padding else []
 
-    def _room(self, index: int) -> tuple[int, bool]:
+    def _ways(self, index: int) -> tuple[Way, ...]:
+        lines, address = self._body.lines, self._body.lines[index].address
+        if address == self._body.extent.start:
+            return ()
+        ends = [n + 1 for n, e in enumerate(lines[:-1]) if e.role in _DIRECT and e.value == address]
+        if not (ends and self._is_dead_end(lines[index - 1])):
+            ends.append(index)
+        found = [self._way(end) for end in sorted(set(ends))]
+        ways = tuple(way for way in found if way)
+        return ways if len(ways) == len(found) else ()
+
+    def _is_dead_end(self, line: Line) -> bool:
+        """A function that returned to a system call could pass it a number only as its result."""
+        is_function = (
+            line.role is Role.CALL and self._read(line.address, len(self._native)) != self._native
+        )
+        return line.role in DEAD_ENDS or (is_function and self._calls_lose_number)
+
+    def _way(self, end: int) -> Way | None:
+        """Find room for a jump in the instructions before the one with this index."""
         body, backend = self._body, self._backend
-        address, jump = body.lines[index].address, len(backend.jump.encode(0))
-        run = body.run_before(index)
-        if start := next((each.address for each in run if address - each.address >= jump), 0):
-            return start, False
-        first = index - len(run)
+        stop, last, jump = body.lines[end].address, body.lines[end - 1], len(backend.jump.encode(0))
+        if last.role not in STRAIGHT | {Role.JUMP} or last.role is Role.PADDING:
+            return None
+        run = [last, *body.run_before(end - 1)]
+        if start := next((each.address for each in run if stop - each.address >= jump), 0):
+            return Way(start, stop)
         short = backend.short_jump and len(backend.short_jump(0))
-        fits = short and body.lines[first].address + short <= address
-        if fits and body.dead_padding_before(first) >= jump:
-            return body.lines[first].address, True
-        return address, False
+        if (
+            short
+            and run[-1].address + short <= stop
+            and body.dead_padding_before(end - len(run)) >= jump
+        ):
+            return Way(run[-1].address, stop, uses_padding=True)
+        return None
 
 
 class _Body:

@@ -10,7 +10,7 @@ from stub.targets.arch.pads import NoPad, Origin, Pad, Site
 from stub.targets.arch.pads.backend import Backend, Copied, Emitter
 from stub.targets.arch.pads.listing import Label, Listing
 from stub.targets.bytecode.decode import Program
-from stub.targets.pads.call_sites import CallSite
+from stub.targets.pads.call_sites import Way
 from stub.targets.pads.frame import Frame
 from stub.targets.spans import common
 
@@ -143,33 +143,34 @@ def compile_test(
 
 
 class Filter(NamedTuple):
-    """A pad that runs the instructions before a system call, tests the call, and returns to it."""
+    """A pad that runs the instructions of one way to a system call, tests the call, and goes on."""
 
-    call: CallSite
+    way: Way
+    call: int
     test: CompiledTest
 
 
-def patched_from(arch: Architecture, call: CallSite) -> int:
-    """Return where the patch for a call's filter begins."""
-    return call.start - call.uses_padding * len(arch.pad_backend().jump.encode(0))
+def patched_from(arch: Architecture, way: Way) -> int:
+    return way.start - way.uses_padding * len(arch.pad_backend().jump.encode(0))
 
 
 def examine_filter(arch: Architecture, code: bytes, recipe: Filter) -> Site:
     """`code` begins where the patch does."""
-    (call, test), backend = recipe, arch.pad_backend()
-    listing, first, pc = _listing(arch, call.start), patched_from(arch, recipe.call), call.start
-    while pc < call.address:
+    (way, call, test), backend, testing = recipe, arch.pad_backend(), Label()
+    listing, first, pc = _listing(arch, way.start), patched_from(arch, way), way.start
+    while pc < way.end:
         pc += _copy_one(listing, backend, code[pc - first :], pc, is_overwritten=True).length
+    if pc != call:
+        listing.leave(pc)
+    listing.redirect(call, testing)
+    listing.place(testing)
     stop = len(listing) + test.stop
-    origins = {offset: origin._replace(pc=call.address) for offset, origin in test.origins.items()}
-    listing.splice(test.code, origins)
-    listing.origin = Origin(call.address, testing=True)
-    listing.jump(call.address)
+    listing.splice(test.code, {at: origin._replace(pc=call) for at, origin in test.origins.items()})
+    listing.origin = Origin(call, testing=True)
+    listing.jump(call)
     listing.finish(overwritten=range(0))
-    hop = (
-        backend.short_jump(first - call.start) if backend.short_jump and call.uses_padding else b""
-    )
-    return _Site(listing, arch, range(first, call.address), len(listing), False, stop, hop)
+    hop = backend.short_jump(first - way.start) if backend.short_jump and way.uses_padding else b""
+    return _Site(listing, arch, range(first, way.end), len(listing), False, stop, hop)
 
 
 def _listing(arch: Architecture, address: int) -> Listing:

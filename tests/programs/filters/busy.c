@@ -13,28 +13,20 @@ typedef long Reader(int file, void *buffer, size_t size);
 static int ends[2];
 static volatile pid_t sleeper;
 
-/* It lasts long enough for filters that have been dropped to come back. */
-static void be_busy(void) {
-    struct timeval start, now, spent;
-    gettimeofday(&start, NULL);
-    for (long calls = 0; calls < 1000 || spent.tv_usec < 20000; calls++) {
-        getppid();
-        gettimeofday(&now, NULL);
-        timersub(&now, &start, &spent);
-        if (spent.tv_sec) spent.tv_usec = 999999;
-    }
-}
-
-static void send_word(void) { CHECK(write(ends[1], "12345678", 8) == 8); }
+static char word[] = "12345678";
+static void send_word(void) { CHECK(write(ends[1], word, 8) == 8); }
 
 #if defined __x86_64__
 #define ROOM "mov %rdx, %rdx\n"
+#define BRANCHES "xor %eax, %eax\n cmp $7, %rdx\n ja 1f\n mov $110, %eax\n 1: syscall\n ret\n"
 #define READ "xor %eax, %eax\n syscall\n ret\n"
 #elif defined __aarch64__
 #define ROOM ""
+#define BRANCHES "mov x8, #63\n tbnz x2, #3, 1f\n mov x8, #173\n 1: svc #0\n ret\n"
 #define READ "mov x8, #63\n svc #0\n ret\n"
 #else
 #define ROOM ""
+#define BRANCHES "li a7, 63\n bnez a2, 1f\n li a7, 173\n 1: ecall\n ret\n"
 #define READ "li a7, 63\n ecall\n ret\n"
 #endif
 #define FUNCTION(name, body) \
@@ -44,12 +36,26 @@ static void send_word(void) { CHECK(write(ends[1], "12345678", 8) == 8); }
 FUNCTION(read_plainly, WITH_TABLE(ROOM READ));
 FUNCTION(read_without_room, WITH_TABLE(READ));
 FUNCTION(read_without_table, READ);
-#ifdef __x86_64__
 /* A branch leads straight to the call, with another number than the one before it. */
-FUNCTION(read_by_branch, WITH_TABLE("xor %eax, %eax\n jmp 1f\n mov $110, %eax\n 1: syscall\n ret\n"));
+FUNCTION(read_by_branch, WITH_TABLE(BRANCHES));
+#ifdef __x86_64__
 FUNCTION(read_in_32_bits, WITH_TABLE("push %rbx\n mov %edi, %ebx\n mov %esi, %ecx\n mov $3, %eax\n"
                                      "int $0x80\n pop %rbx\n ret\n"));
 #endif
+
+/* It lasts long enough for filters that have been dropped to come back. With "all-code"
+   it makes calls from here too, so that the program's own code gets filters. */
+static void be_busy(void) {
+    struct timeval start, now, spent;
+    gettimeofday(&start, NULL);
+    for (long calls = 0; calls < (HAS("all-code") ? 15000 : 1000) || spent.tv_usec < 20000; calls++) {
+        getppid();
+        if (HAS("all-code")) read_by_branch(-1, NULL, 0), read_by_branch(-1, NULL, 8);
+        gettimeofday(&now, NULL);
+        timersub(&now, &start, &spent);
+        if (spent.tv_sec) spent.tv_usec = 999999;
+    }
+}
 
 static Reader *generated(void) {
     char *code = map(PAGE, HAS("writable") ? RWX : RW, ANONYMOUS, -1);
@@ -121,8 +127,8 @@ static Reader *reader(void) {
         if (HAS("busy-again")) be_busy();
         return found;
     }
-#ifdef __x86_64__
     if (HAS("by-branch")) return read_by_branch;
+#ifdef __x86_64__
     if (HAS("int80")) return read_in_32_bits;
 #endif
     return (Reader *)read;

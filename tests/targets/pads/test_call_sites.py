@@ -14,7 +14,7 @@ from stub.targets.pads.call_sites import find_calls
 from tests.targets.pads.cpus import ARCHITECTURES, WITH_PADS, assemble
 
 CALL = re.compile(r"^ +(\w+):\t(?:syscall|int +\$0x80|svc\t#0x0|ecall)\s*$", re.M)
-BRANCH = re.compile(r"^ +\w+:\t(?:j|b|cb|tb).*?\b(\w+) <", re.M)
+BRANCH = re.compile(r"^ +(\w+):\t(?:j|b|cb|tb).*?\b(\w+) <", re.M)
 
 
 def libc(name):
@@ -52,14 +52,19 @@ def test_every_call_is_found_and_no_branch_gets_past_a_filter(name, path):
     command = [f"{name}-linux-gnu-objdump", "-d", "--no-show-raw-insn", path]
     listing = subprocess.check_output(command, text=True)
     expected = {int(address, 16) for address in CALL.findall(listing)}
-    landings = {int(address, 16) for address in BRANCH.findall(listing)}
+    branches = {}
+    for source, target in BRANCH.findall(listing):
+        branches.setdefault(int(target, 16), set()).add(int(source, 16))
     for with_table in (True, False):
         sites, doubts = search(name, path, with_table)
         assert {site.address for site in sites} <= expected
         assert {site.address for site in sites} | set(doubts) >= expected
         assert not (with_table and doubts)
-        assert [s for s in sites if landings & {*range(s.start + 1, s.address + 1)}] == []
-        assert sum(site.start < site.address for site in sites) > 0.9 * len(sites)
+        for site in (site for site in sites if site.ways):
+            covered = {address for way in site.ways for address in range(way.start, way.end)}
+            assert branches.get(site.address, set()) <= covered
+            assert branches.keys() & covered <= {way.start for way in site.ways}
+        assert sum(bool(site.ways) for site in sites) > 0.9 * len(sites)
 
 
 def test_a_library_with_tables_among_its_code_has_no_calls():

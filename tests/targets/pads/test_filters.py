@@ -11,7 +11,7 @@ from stub.targets.linux.syscalls import buffers, direct
 from stub.targets.linux.syscalls.rules import Among, rule_for
 from stub.targets.linux.tracee import Call
 from stub.targets.pads import compile_filter, examine_recipe
-from stub.targets.pads.call_sites import CallSite
+from stub.targets.pads.call_sites import Way
 from stub.targets.pads.filter_tests import LIST_SIZE, MOST_RANGES, TABLE_SIZE, condensed, pack_list
 from stub.targets.pads.site import Filter
 from stub.targets.spans import common, span
@@ -32,7 +32,7 @@ class Bench:
         cpu.write(cpu.stack.start, rng.randbytes(len(cpu.stack)))
         cpu.write(TABLE, bytes(TABLE_SIZE))
         rules = {number: rule_for(name) for number, name in arch.syscalls.names.items()}
-        recipe = Filter(CallSite(self.call, None, cpu.site), compile_filter(arch, TABLE, rules))
+        recipe = Filter(Way(cpu.site, self.call), self.call, compile_filter(arch, TABLE, rules))
         self.pad = cpu.place(examine_recipe(arch, cpu.site, nop, recipe), rng)
 
     def set(self, among, *ranges):

@@ -104,6 +104,12 @@ class Listing:
         self.leave(target)
         self.place(onward)
 
+    def redirect(self, target: int, label: Label) -> None:
+        """Make the branches to an address, of those added so far, go to a label."""
+        for index, link in enumerate(self._links):
+            if link.is_branch and link.target == target:
+                self._links[index] = link._replace(target=label)
+
     def finish(self, overwritten: range) -> None:
         """Add the literals, and redirect branches to overwritten instructions to their copies."""
         for label, value in self._literals:

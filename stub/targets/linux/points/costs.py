@@ -11,6 +11,8 @@ from stub.targets.linux.points.record import Mechanism, Record
 
 # A stop costs a thread about as long in the kernel as we hold it, so this is most of its time.
 _HEAVY_SHARE, _SECONDS_JUDGED = 0.25, 2.0
+# A longer stop has done something that is needed only once, such as setting up filters.
+_LONGEST_JUDGED = 0.05
 
 
 class Cause(Enum):
@@ -36,7 +38,7 @@ class Costs:
     def add(self, charge: Charge, seconds: float) -> None:
         """A thread has been held for so long, in a stop that the client did not see."""
         charge.record.count_time(seconds)
-        self._recent[charge] += seconds
+        self._recent[charge] += min(seconds, _LONGEST_JUDGED)
         if (elapsed := time.monotonic() - self._since) > _SECONDS_JUDGED:
             if sum(self._recent.values()) > _HEAVY_SHARE * elapsed:
                 self._tell(max(self._recent, key=self._recent.__getitem__))

@@ -53,7 +53,7 @@ def lists_for(
         Among.WRITTEN: condensed(written),
         Among.READ: condensed([bounds(guard) for guard in guards if guard.denied & PROT_READ]),
         Among.CODE: code,
-        Among.REMAPPED: condensed([*code, *data, *ours]),
+        Among.REMAPPED: condensed([*map(pages, code), *data, *ours]),
         Among.HEAP_ENDS: _heap_ends(space, [*code, *data, *ours]),
         Among.GUARDS: _switch(guards),
         Among.EVERY_MAPPING: _switch(is_awaited or has_limit),

@@ -7,6 +7,7 @@ such as a JIT's, are caught by syscall user dispatch.
 
 from bisect import bisect_left
 from collections.abc import Container
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -24,17 +25,26 @@ from stub.targets.linux.points.table import PointTable
 from stub.targets.linux.syscalls.rules import Among, rule_for
 from stub.targets.linux.tracee import Tracee
 from stub.targets.linux.tracee.handlers import SEARCHED
-from stub.targets.pads.call_sites import CallSite
+from stub.targets.pads.call_sites import CallSite, Way
 from stub.targets.pads.filter_tests import TABLE_SIZE, Rule, can_fire, condensed
 from stub.targets.pads.site import CompiledTest, Filter, patched_from
-from stub.targets.spans import holding, pages, span
+from stub.targets.spans import holding, overlapping, span
 
-_ADDRESS = attrgetter("address")
+_ADDRESS, _START = attrgetter("address"), attrgetter("start")
 # A program with so many mappings may be near the kernel's limit, which ours count against.
 _MANY_MAPPINGS = 30_000
 # What we know of a call can rest on so many bytes of code around it.
-_PREPARING = 64
+_PREPARING = 256
 _SWITCHED_LATER = (Among.EVERY_MASK,)
+
+
+class _Chosen(NamedTuple):
+    """A patch that a call's filters need, or with no patch, the call's own first byte."""
+
+    start: int
+    end: int
+    call: int
+    patch: Patch | None
 
 
 class _Coverage(NamedTuple):
@@ -58,7 +68,7 @@ class Filters:
         self._tests: dict[Rule | None, CompiledTest] = {}
         # The lists have been in use at some time, and the sites have filters for their sake.
         self._in_use: frozenset[int] = frozenset()
-        self._chosen: dict[int, Patch] = {}
+        self._chosen: list[_Chosen] = []
         # A breakpoint is in the way of each of these. It is True if that is on the call itself.
         self._crowded: dict[int, bool] | None = None
         self._patches: tuple[Patch, ...] = ()
@@ -107,13 +117,13 @@ class Filters:
         in_use = self._in_use.union(_SWITCHED_LATER, (a for a, ranges in lists.items() if ranges))
         if in_use != self._in_use:
             self._in_use, self._crowded = in_use, None
-            self._chosen = {s.address: self._patch(s) for s in coverage.sites if self._matters(s)}
+            needed = filter(self._matters, coverage.sites)
+            self._chosen = sorted((c for site in needed for c in self._choose(site)), key=_START)
             lists = self._make_lists(layout, compares, coverage)
         self._lists, self._our_memory = lists, self._ours()
-        if (crowded := self._find_crowded(coverage.sites)) != self._crowded:
+        if (crowded := self._find_crowded()) != self._crowded:
             self._crowded = crowded
-            left = (a for a in self._chosen if not crowded.get(a))
-            self._patches = tuple(self._trap(a) if a in crowded else self._chosen[a] for a in left)
+            self._patches = tuple(filter(None, (self._usable(c, crowded) for c in self._chosen)))
         return self._patches
 
     def _make_lists(self, layout: Layout, compares: bool, coverage: _Coverage) -> Lists:
@@ -159,9 +169,9 @@ class Filters:
         if has_dispatch:  # New code then needs nothing done, for which threads would be stopped.
             sites, allowed = _within_reach(survey, busiest, length)
         number = space.arch.syscalls.numbers["rt_sigreturn"]
-        returns = frozenset(site.start for site in sites if site.number == number)
+        returns = frozenset(site.extent.start for site in sites if site.number == number)
         points_log.debug("%d system call sites; others are dispatched: %s", len(sites), allowed)
-        touched = condensed([pages(range(site.start, site.address + 1)) for site in sites])
+        touched = condensed([site.extent for site in sites])
         return _Coverage(sites, touched, allowed, returns)
 
     def _rule(self, number: int) -> Rule:
@@ -170,19 +180,23 @@ class Filters:
     def _matters(self, site: CallSite) -> bool:
         return site.number is None or can_fire(self._rule(site.number), self._in_use)
 
-    def _patch(self, site: CallSite) -> Patch:
-        if site.start == site.address:
-            return self._trap(site.address)
-        start = patched_from(self._space.arch, site)
+    def _choose(self, site: CallSite) -> list[_Chosen]:
+        call = site.address
         try:
-            built = self._pads.pad(start, Filter(site, self._test(site.number)))
+            patches = [self._patch(site, way) for way in site.ways]
         except NotYet:
             raise
         except NoPad as refusal:
-            points_log.debug("no filter before %#x: %s", site.address, refusal)
-            return self._trap(site.address)
+            points_log.debug("no filter before %#x: %s", call, refusal)
+            patches = []
+        on_call = _Chosen(call, call + 1, call, None if patches else self._trap(call))
+        return [on_call, *(_Chosen(patch.start, patch.end, call, patch) for patch in patches)]
+
+    def _patch(self, site: CallSite, way: Way) -> Patch:
+        start = patched_from(self._space.arch, way)
+        built = self._pads.pad(start, Filter(way, site.address, self._test(site.number)))
         assert built.pad
-        return Patch(start, site.address, built.pad.patch, built.pad, built.replaces)
+        return Patch(start, way.end, built.pad.patch, built.pad, built.replaces)
 
     def _trap(self, address: int) -> Patch:
         return Patch(address, address + len(self._space.arch.trap), self._space.arch.trap)
@@ -195,16 +209,19 @@ class Filters:
             self._tests[rule] = compiler.compile_filter(arch, self._concerns.address, what)
         return self._tests[rule]
 
-    def _find_crowded(self, sites: list[CallSite]) -> dict[int, bool]:
-        """A breakpoint on the call itself stops the thread there, which is all that is needed."""
+    def _find_crowded(self) -> dict[int, bool]:
         crowded: dict[int, bool] = {}
-        for address, records in self._table.breakpoints.items():
-            index = bisect_left(sites, address, key=_ADDRESS)
-            call = sites[index].address if index < len(sites) else 0
-            patch = self._chosen.get(call)
-            if patch and max(record.span.stop for record in records) > patch.start:
-                crowded[call] = crowded.get(call, False) or address == call
+        for record in chain.from_iterable(self._table.breakpoints.values()):
+            for start, _, call, _ in overlapping(self._chosen, record.span):
+                crowded[call] = crowded.get(call, False) or start == call
         return crowded
+
+    def _usable(self, chosen: _Chosen, crowded: dict[int, bool]) -> Patch | None:
+        """A breakpoint on the call itself stops the thread there, which is all that is needed."""
+        if chosen.call not in crowded:
+            return chosen.patch
+        needs_trap = chosen.start == chosen.call and not crowded[chosen.call]
+        return self._trap(chosen.call) if needs_trap else None
 
     # Changing the process
 
@@ -223,7 +240,7 @@ class Filters:
     # What can make them out of date
 
     def drop(self) -> None:
-        self._coverage, self._in_use, self._chosen = None, frozenset(), {}
+        self._coverage, self._in_use, self._chosen = None, frozenset(), []
         self._has_limit = None
         if self._concerns:
             self._concerns.forget()
