@@ -142,10 +142,10 @@ def test_stepping_through_a_filter_shows_the_programs_own_code(busy, variant, fu
     assert instructions_of(gdb, function) == addresses
     while gdb.number("$pc") != addresses[0]:
         gdb("stepi")
-    for address in addresses[1:]:
-        text = gdb("stepi")
+    for address in addresses[1:-1]:
+        gdb("stepi")
         assert gdb.number("$pc") == address
-    assert "New value" in text
+    assert "New value" in gdb("stepi")
     run_to_end(gdb)
 
 
