@@ -200,7 +200,9 @@ class ThreadPoints:
             self.passing, self.acted_at = address, None
 
     def has_own_needs(self) -> bool:
-        return self.passing is not None or self.lends_memory or self.accesses.decoded_steps > 0
+        if self.passing is not None or self.lends_memory or self.accesses.decoded_steps > 0:
+            return True
+        return self.tracee.state is _ENTRY  # It may hold copies that it no longer needs.
 
     def claim(self, steps: bool, follows_syscalls: bool) -> None:
         """Claim what the thread needs to go on. `steps` says whether it was asked to step."""
@@ -209,6 +211,7 @@ class ThreadPoints:
         elif self.tracee.state is not _ENTRY:
             needs = self._needs_in_user_code(steps)
         else:
+            self.syscall.abandon()
             needs = self.syscall.needs() if follows_syscalls else NOTHING
             if self.tracee.signals.owed:  # That will cut the call short, and need a frame.
                 needs = needs._replace(claims=needs.claims + ANYTHING.claims)

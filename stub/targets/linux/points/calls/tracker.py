@@ -44,7 +44,6 @@ class SyscallTracker:
 
     def needs(self) -> Footprint:
         """Return what the thread, which stands at a call's entry, needs opened."""
-        self.abandon()
         call = self._tracee.syscall.current
         resumes = call.name == "restart_syscall"
         # The registers still hold the first call's arguments, which tell if that is the one we saw.
