@@ -40,8 +40,9 @@ def test_everyday_calls_are_not_stopped(busy, command, options):
     run_to_end(gdb)
 
 
-def test_a_handler_that_is_left_by_longjmp_does_not_keep_calls_followed(busy):
-    gdb = busy("everyday longjmp", setup=["handle SIGUSR1 nostop noprint"])
+@pytest.mark.parametrize("variant", ["everyday longjmp", "never-returns"])
+def test_a_handler_that_does_not_return_does_not_keep_calls_followed(busy, variant):
+    gdb = busy(variant, setup=["handle SIGUSR1 nostop noprint"])
     gdb(WATCH_WORD)
     assert stops_until_done(gdb) == []
     assert stops_of(gdb) < 3000

@@ -269,6 +269,12 @@ static void let_child_write(void) {
     while (HAS("for-ever") && !never) getppid();
 }
 
+/* As in a worker that PostgreSQL forks from a handler, the frame stays on the stack for good. */
+static void work_in_handler(int number) {
+    meet(), be_busy(), make_everyday_calls(), done();
+    _exit(passed() + number - SIGALRM);
+}
+
 static jmp_buf outside;
 static void jump_out(int number) { siglongjmp(outside, number); }
 
@@ -277,6 +283,7 @@ int main(int count, char **words) {
     CHECK((HAS("pipe") ? pipe(ends) : socketpair(AF_UNIX, SOCK_STREAM, 0, ends)) == 0);
     if (HAS("shared")) use_page(map(PAGE, RW, MAP_SHARED | MAP_ANONYMOUS, -1));
     if (HAS("threaded")) become_threaded();
+    if (HAS("never-returns")) signal(SIGALRM, work_in_handler), raise(SIGALRM);
     if (HAS("in-handler")) restart_after_unseen_handler();
     meet();
     if (HAS("longjmp") && !sigsetjmp(outside, 1)) signal(SIGUSR1, jump_out), raise(SIGUSR1);

@@ -4,8 +4,7 @@ No filter sees a handler's return, which can lead straight into a system call, o
 is under a guard. So a thread is followed for as long as it is in one.
 """
 
-import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from stub.targets.linux.tracee.syscall import Reader
@@ -52,13 +51,16 @@ class Handlers:
             and self._read(frame.address, len(frame.witness)) == frame.witness
         }
 
-    def search(self, stack: range, returns: Iterable[int], mask: int) -> None:
-        """Take each word that may be a handler's return address for a frame, until it is gone."""
-        start, data = stack.start, self._read(stack.start, len(stack))
-        for address in returns:
-            pattern = address.to_bytes(8, "little")[: mask.bit_length() // 8]
-            for found in re.finditer(re.escape(pattern), data):
-                self.frames.add(_Frame(start + found.start(), pattern, SEARCHED))
+    def search(self, stack: range, addresses: Container[int], mask: int) -> list[_Frame]:
+        """Take each word that holds one of the addresses for a part of a frame."""
+        start = stack.start & ~7
+        data = self._read(start, len(stack))
+        words = enumerate(memoryview(data[: len(data) & ~7]).cast("Q"))
+        places = (8 * index for index, word in words if word & mask in addresses)
+        return [_Frame(start + each, data[each : each + 8], SEARCHED) for each in places]
+
+    def note_found(self, frames: Iterable[_Frame]) -> None:
+        self.frames.update(frames)
         self.are_all_known = True
 
     def lose_sight(self) -> None:

@@ -80,6 +80,11 @@ def _watched_files(space: AddressSpace, table: PointTable) -> frozenset[bytes]:
     return frozenset(region.path for region in under if follows_file(region))
 
 
+def is_ambiguous(mask: int) -> bool:
+    """Whether a forced signal would leave this mask like one with all of our faults, or none."""
+    return (mask & OUR_FAULT_BITS).bit_count() in (1, len(OUR_FAULTS) - 1)
+
+
 class Concerns:
     def __init__(self, space: AddressSpace, table: PointTable, address: int) -> None:
         self._space = space
@@ -131,8 +136,7 @@ class Concerns:
     def note_mask(self, tracee: Tracee, mask: int) -> None:
         """Call this before a thread runs with its calls filtered."""
         blocking = self._blocking
-        is_ambiguous = (mask & OUR_FAULT_BITS).bit_count() in (1, len(OUR_FAULTS) - 1)
-        (blocking.add if is_ambiguous else blocking.discard)(tracee)
+        (blocking.add if is_ambiguous(mask) else blocking.discard)(tracee)
         if not (any_blocks := any(not each.gone for each in blocking)):
             blocking.clear()
         if any_blocks != self._any_blocks:

@@ -17,7 +17,7 @@ from stub.targets.arch.pads import NoPad
 from stub.targets.linux.inject.confinement import CallFailed
 from stub.targets.linux.inject.injector import Injector
 from stub.targets.linux.kernel import procfs, ptrace
-from stub.targets.linux.points.calls.concerns import Concerns, Lists, lists_for
+from stub.targets.linux.points.calls.concerns import Concerns, Lists, is_ambiguous, lists_for
 from stub.targets.linux.points.calls.survey import CallSites, Survey
 from stub.targets.linux.points.code.pads import NotYet, Pads
 from stub.targets.linux.points.layout import Layout, Patch
@@ -28,7 +28,7 @@ from stub.targets.linux.tracee.handlers import SEARCHED
 from stub.targets.pads.call_sites import CallSite, Way
 from stub.targets.pads.filter_tests import TABLE_SIZE, Rule, can_fire, condensed
 from stub.targets.pads.site import CompiledTest, Filter, patched_from
-from stub.targets.spans import holding, overlapping, span
+from stub.targets.spans import common, holding, overlapping, span
 
 _ADDRESS, _START = attrgetter("address"), attrgetter("start")
 # A program with so many mappings may be near the kernel's limit, which ours count against.
@@ -90,10 +90,20 @@ class Filters:
             handlers.lose_sight()  # Its return address is not on the stack, but may come to be.
             return True
         if not handlers.are_all_known:
-            handlers.search(self._stack_from(registers.sp), returns, mask)
+            self._search_stack(tracee, self._coverage)
         if handlers.frames:
             handlers.note_stack_pointer(registers.sp)
         return bool(handlers.frames)
+
+    def _search_stack(self, tracee: Tracee, coverage: _Coverage) -> None:
+        """Dead frames linger there for ever, so only one whose return could do harm counts."""
+        stack, mask = self._stack_from(tracee.registers.sp), tracee.arch.linkage.address_mask
+        found = tracee.handlers.search(stack, coverage.returns, mask)
+        is_guarded = any(common(stack, each) for each in self._lists[Among.READ])
+        if found and not (is_guarded or is_ambiguous(ptrace.get_sigmask(tracee.tid))):
+            calls = {chosen.call for chosen in self._chosen}
+            found = tracee.handlers.search(stack, calls, mask)
+        tracee.handlers.note_found(found)
 
     def _stack_from(self, sp: int) -> range:
         space = self._space
