@@ -25,7 +25,8 @@ MAX_POINTS = 200_000
 _REMEMBERED = 4096
 # A trigger leaves the code untouched, so it gives way to a pad only after so many false tests.
 _HOT = 100
-_FEW_THREADS = 64
+_FEW_THREADS, _MANY_BREAKPOINTS = 64, 32
+_MANY = "it is one of many breakpoints"
 _HOOK = "gdb's own, in the loader or libc"
 _GDB_VALUE_LIMIT = 1 << 16
 
@@ -169,6 +170,9 @@ class PointTable:
 
     def commit(self) -> None:
         """Offer the triggers that have come free to the points that have neither one nor a pad."""
+        for owners in list(self.allocator.owners.values()):
+            for record in list(filter(self._is_one_of_many, owners)):
+                self._to_software(record, _MANY)
         for record in sorted(self.in_software, key=lambda record: -record.need):
             if not record.service.pad:
                 self._take_triggers(record, by_force=False)
@@ -178,17 +182,23 @@ class PointTable:
         self._forget_old_records()
         self.changed = False
 
+    def _is_one_of_many(self, record: Record) -> bool:
+        """Among many traps a few triggers spare nothing, and each slows every context switch."""
+        is_plain = record.can_be_trap and record.location.in_file and not record.location.hook
+        return is_plain and len(self.breakpoints) > _MANY_BREAKPOINTS
+
     def _review_hook(self) -> None:
         """gdb's first hook gets a spare perf trigger, which unlike a trap forces no SIGTRAP.
 
         A first trigger slows every context switch, and each trigger the birth of every thread. So
-        the hook has one only beside others, and only in a program that makes few threads.
+        the hook has one only beside others, and only in a program that makes few threads. It needs
+        none beside a watchpoint, for which we see the calls that set SIGTRAP's action and mask.
         """
         owners = [each for owners in self.allocator.owners.values() for each in owners]
         holder = next((each for each in owners if each.location.hook), None)
         is_spare = all(each.location.hook or each.service.pad for each in self.in_software)
         is_cheap = self._births < _FEW_THREADS and len(owners) > bool(holder)
-        if not (is_spare and is_cheap and self.allocator.uses_perf()):
+        if self.watches or not (is_spare and is_cheap and self.allocator.uses_perf()):
             if holder:
                 self._to_software(holder, _HOOK)
         elif not holder and (hook := next((r for r in self.in_software if r.location.hook), None)):
@@ -253,7 +263,7 @@ class PointTable:
                 del self.breakpoints[record.point.address]
 
     def _take_triggers(self, record: Record, by_force: bool) -> bool:
-        if record.location.hook or record.agent:
+        if record.location.hook or record.agent or self._is_one_of_many(record):
             return False
         triggers = self.allocator.take(record, by_force)
         self._give_triggers(record, triggers, "a hardware trigger was free")
