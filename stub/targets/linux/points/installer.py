@@ -305,7 +305,7 @@ class Installer:
         space.traps.lift_by_pages()
         problems = [problem for a in list(space.traps.planted) if (problem := self._try_lift(a))]
         if (self.table.has_had_traps or self.filtering.has_been_on) and not space.memory.denial:
-            self.copied.repair_all_code()
+            self.copied.repair_all_code(self.pads.arena.mapped)
         self._open(set(space.closed_guards))
         problems += [f"no thread can open {guard.describe()}" for guard in space.closed_guards]
         if problems:

@@ -1,13 +1,13 @@
 """Repairs the traps and jumps that the program has copied along with its own code."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from mmap import PROT_EXEC, PROT_WRITE
 
 from stub.diagnostics import notify
 from stub.targets import TargetError
 from stub.targets.formats.maps import Region
 from stub.targets.linux.tracee import AddressSpace
-from stub.targets.spans import EVERYWHERE, bounds, holding, span
+from stub.targets.spans import EVERYWHERE, bounds, holding, span, subtract
 
 # A copy is known by what follows it, which may hold more of them.
 _LOOKED_AT = 64
@@ -44,10 +44,11 @@ class CopiedCode:
     def repair_in_place(self, addresses: range = EVERYWHERE) -> None:
         self._repair(self._traps.copies_in_place(addresses))
 
-    def repair_all_code(self) -> None:
+    def repair_all_code(self, ours: Sequence[range]) -> None:
         for region in self._space.regions():
             if region.protection & PROT_EXEC and _is_made_by_program(region):
-                self.repair_within(bounds(region))
+                for code in subtract([bounds(region)], ours):
+                    self.repair_within(code)
 
     def _in_programs_memory(self, copies: Copies) -> Iterator[tuple[int, bytes]]:
         for address, original in copies:
