@@ -188,6 +188,8 @@ class Transitions:
             tracee.syscall.note(tracee.syscall.in_progress())
         shares_memory = is_thread or _shares_memory(tracee, event)
         self._make_ready([parent])
+        if tid in self._inferiors.threads:  # The clean-up after a bug sees the event again.
+            return
         if shares_memory and event is not Event.VFORK:
             self._on_new_thread(parent, tid)
         else:
