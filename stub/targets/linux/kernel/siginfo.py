@@ -17,7 +17,7 @@ from signal import (
     SIGVTALRM,
 )
 
-from stub.targets.arch import SI_KERNEL
+from stub.targets.arch import SI_KERNEL, SI_USER
 from stub.targets.linux.kernel.ptrace import SIGINFO_SIZE
 from stub.targets.spans import untagged
 
@@ -84,6 +84,8 @@ def is_from_perf(info: bytes) -> bool:
 
 def is_from_us(info: bytes) -> bool:
     _, code, sender = _SENDER.unpack_from(info)
+    if (code, sender) == (SI_USER, 0):  # The queue was too full to keep the siginfo.
+        return True
     return code == SI_TKILL and sender in (os.getpid(), 0)  # It is 0 in another PID namespace.
 
 
